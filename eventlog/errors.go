@@ -1,0 +1,30 @@
+package eventlog
+
+import "errors"
+
+// What an engine's errors wrap, where the cause is one of these.
+var (
+	// ErrUnavailable is a store that cannot be reached, or a node that no longer leads.
+	ErrUnavailable = errors.New("the store is unavailable")
+	// ErrTimeout is a write that the store gave up waiting for. The connection is
+	// still good. EventStoreDB answers so to the twin of an append still under way.
+	ErrTimeout = errors.New("the store timed out")
+	// ErrCredentials is a user name or password that the store does not accept.
+	ErrCredentials = errors.New("the store rejected the credentials")
+	// ErrCertificate is a server certificate that cannot be verified.
+	ErrCertificate = errors.New("the store's certificate is not trusted")
+	// ErrDenied is an account that lacks the right for this call.
+	ErrDenied = errors.New("access denied")
+	// ErrConflict is a stream that is not at the expected revision.
+	ErrConflict = errors.New("the stream is not at the expected revision")
+	// ErrTombstoned is a stream that is closed for good.
+	ErrTombstoned = errors.New("the stream is tombstoned")
+	// ErrTooLarge is an append above [MaxAppendSize].
+	ErrTooLarge = errors.New("the append is larger than 1 MiB")
+	// ErrExists is a projection name that is taken.
+	ErrExists = errors.New("the projection exists")
+	// ErrNoSuchProjection is a projection name that is not taken.
+	ErrNoSuchProjection = errors.New("the projection does not exist")
+	// ErrNoProjections is a server that was started without projections.
+	ErrNoProjections = errors.New("the server runs no projections")
+)
