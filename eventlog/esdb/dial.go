@@ -1,0 +1,107 @@
+package esdb
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+// probeStream is read, never written. The answer tests credentials and leadership.
+const probeStream = "detecting_tension_probe"
+
+// Dial makes one attempt to connect to the leader. It is an [eventlog.Dialer].
+func (c Config) Dial(ctx context.Context) (eventlog.Log, error) {
+	log, err := c.dial(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to %s: %w", c, err)
+	}
+	return log, nil
+}
+
+func (c Config) dial(ctx context.Context) (log *connection, err error) {
+	switch {
+	case len(c.hosts) == 0:
+		return nil, errors.New("no connection string was given")
+	case c.user != "" && *c.password == "":
+		return nil, fmt.Errorf("%w: the user has no password", eventlog.ErrCredentials)
+	case c.user == "" && *c.password != "":
+		return nil, fmt.Errorf("%w: there is a password but no user: write the user's name and @ before the host", eventlog.ErrCredentials)
+	}
+	if err := c.loadCertificates(); err != nil {
+		return nil, err
+	}
+	for _, config := range c.candidates() {
+		log, err = c.connect(ctx, config)
+		if leader, ok := errors.AsType[notLeaderError](err); ok {
+			log, err = c.connect(ctx, c.direct(string(leader)))
+		}
+		if !errors.Is(err, eventlog.ErrUnavailable) {
+			break
+		}
+	}
+	return log, err
+}
+
+// candidates lists the ways in. A lone node is not asked for gossip, since
+// behind a port mapping it gives an address that cannot be reached. Nor are IPv6
+// literals, since the client garbles those in the answer.
+func (c Config) candidates() (configs []client.Configuration) {
+	literal := func(host *client.EndPoint) bool { return strings.HasPrefix(host.Host, "[") }
+	if (c.client.DnsDiscover || len(c.hosts) > 1) && !slices.ContainsFunc(c.hosts, literal) {
+		c.client.DnsDiscover, c.client.GossipSeeds = false, c.hosts
+		return append(configs, c.client)
+	}
+	for _, host := range c.hosts {
+		configs = append(configs, c.direct(host.String()))
+	}
+	return configs
+}
+
+func (c Config) direct(address string) client.Configuration {
+	// Without a scheme, gRPC would take a host named "dns" or "unix" for one.
+	c.client.DnsDiscover, c.client.Address = false, "passthrough:///"+address
+	return c.client
+}
+
+// connect finishes discovery before the client has a second caller, who could hang on it.
+func (c Config) connect(ctx context.Context, config client.Configuration) (*connection, error) {
+	// The client's own option for requires-leader has no effect.
+	headers := metadata.Pairs("requires-leader", "true")
+	if c.user != "" {
+		headers.Set("authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(c.user+":"+*c.password)))
+	}
+	log, err := newConnection(config, headers)
+	if err != nil {
+		return nil, err
+	}
+	probed := make(chan error)
+	// Discovery ignores contexts, so this may outlive Dial by a gossipTimeout for each host.
+	go func() {
+		_, _, err := eventlog.Last(ctx, log, probeStream)
+		if errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned) {
+			err = nil
+		}
+		if err != nil {
+			_ = log.Close()
+		}
+		select {
+		case probed <- errors.Unwrap(err):
+		case <-ctx.Done():
+			_ = log.Close()
+		}
+	}()
+	select {
+	case err := <-probed:
+		return log, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

@@ -1,0 +1,79 @@
+package esdb
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+// notLeaderError is the leader's address, as a follower gave it.
+type notLeaderError string
+
+func (e notLeaderError) Error() string { return "the leader is " + string(e) }
+
+// statusError is gRPC's error, from under the client's wrappings.
+type statusError interface {
+	error
+	GRPCStatus() *status.Status
+}
+
+// translate gives an error of the client its sentinel and remedy. Many causes
+// differ in their text alone. It leaves other errors as they are.
+func translate(err error, plain bool) error {
+	code, text := codes.OK, err.Error()
+	if failure, ok := errors.AsType[statusError](err); ok {
+		code, text = failure.GRPCStatus().Code(), failure.GRPCStatus().Message()
+	}
+	says := func(words string) bool { return code != codes.OK && strings.Contains(text, words) }
+	switch {
+	case hasCode(err, client.ErrorCodeWrongExpectedVersion):
+		return fmt.Errorf("%w: %w", eventlog.ErrConflict, errors.Unwrap(err))
+	case code == codes.FailedPrecondition && says("failed due to WrongExpectedVersion"):
+		return eventlog.ErrConflict
+	case hasCode(err, client.ErrorCodeStreamDeleted), code == codes.FailedPrecondition && says("is deleted"):
+		return eventlog.ErrTombstoned
+	case code == codes.Unauthenticated:
+		return fmt.Errorf("%w: check the user name and the password", eventlog.ErrCredentials)
+	case code == codes.PermissionDenied, says("received NotAuthorized"):
+		return eventlog.ErrDenied
+	case says("received Conflict"):
+		return eventlog.ErrExists
+	case says("Maximum Append Size"):
+		return fmt.Errorf("%w, or than the server's own limit: %s", eventlog.ErrTooLarge, text)
+	case code == codes.Aborted, code == codes.DeadlineExceeded:
+		return fmt.Errorf("%w: %s", eventlog.ErrTimeout, text)
+	case says("x509: "):
+		return fmt.Errorf("%w: set tlsCaFile to the certificate of its authority, and use a host name that it covers (%s)",
+			eventlog.ErrCertificate, strings.TrimSuffix(text[strings.Index(text, "x509: "):], `"`))
+	case says("does not look like a TLS handshake"):
+		return fmt.Errorf("%w: the server does not speak TLS: add tls=false to the connection string", eventlog.ErrUnavailable)
+	case plain && says("error reading server preface"):
+		return fmt.Errorf("%w: the server hung up at once, as one that wants TLS does: if it does, remove tls=false from the connection string", eventlog.ErrUnavailable)
+	case code == codes.Unavailable, code == codes.Canceled, code == codes.Internal && !says("marshaling"),
+		says("eader info"), strings.HasPrefix(text, "[") && strings.Contains(text, "maximum discovery attempt"), errors.Is(err, io.EOF):
+		return fmt.Errorf("%w: %s", eventlog.ErrUnavailable, text)
+	case code != codes.OK:
+		return status.Error(code, text)
+	}
+	return err
+}
+
+func hasCode(err error, code client.ErrorCode) bool {
+	failure, ok := errors.AsType[*client.Error](err)
+	return ok && failure.Code() == code
+}
+
+// during says what failed, if anything did.
+func during(doing, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %q: %w", doing, name, err)
+}
