@@ -52,6 +52,19 @@ type Record struct {
 	Created time.Time
 }
 
+// Locator says where an event is: in its stream, and in $all.
+type Locator struct {
+	Stream   string `json:"stream"`
+	Revision uint64 `json:"revision"`
+	Position
+}
+
+// Locator says where the record is.
+func (r Record) Locator() Locator { return Locator{r.Stream, r.Revision, r.Position} }
+
+// String gives the event's name as EventStoreDB writes it: revision@stream.
+func (l Locator) String() string { return fmt.Sprintf("%d@%s", l.Revision, l.Stream) }
+
 // Expected is the state of a stream on which an append insists: the revision of
 // its last event, or one of the constants.
 type Expected int64
@@ -105,6 +118,8 @@ type Projection struct {
 	Status string
 	// Reason explains a fault.
 	Reason string
+	// Position is how far in $all it has read, or zero if the server does not say.
+	Position Position
 }
 
 // Running reports whether the server says so. A stalled projection runs too.

@@ -1,0 +1,87 @@
+// The junction: merges a node's upstream events into one stream of inputs, in
+// commit order. The installer puts two variables above this text:
+//
+//   target  the input stream's name
+//   routes  [{stream, prefix, type, where: [{path, equals}], input}]
+//
+// The server stamps each emitted event with its origin's position ($c, $p) and
+// id ($causedBy). Nothing here may throw, since that stops the projection: so
+// it reads bodyRaw and metadataRaw, never body or metadata.
+
+fromAll().when({
+  $any: function (state, event) {
+    var kind = match(event);
+    if (kind === null) return;
+
+    var input = { format: 1, stream: event.streamId, revision: event.sequenceNumber };
+    // The server's own copy of this id is altered if it looks like a number or a date.
+    var id = member(object(event.metadataRaw), "$correlationId");
+    if (typeof id === "string" && id.length <= 1024) input.correlationId = wellFormed(id);
+    emit(target, kind, input);
+  },
+});
+
+// The first route that matches decides.
+function match(event) {
+  var kind = null;
+  var type = event.eventType;
+  for (var i = 0; i < routes.length; i++) {
+    var route = routes[i];
+    if (route.type !== type || !reads(route, event.streamId)) continue;
+    if (route.where.length === 0) return route.input;
+
+    var body = object(event.bodyRaw);
+    if (body === null) kind = "Unreadable";
+    else if (meets(route.where, body, event.bodyRaw)) return route.input;
+  }
+  return kind;
+}
+
+function reads(route, stream) {
+  return (route.prefix ? stream.substring(0, route.stream.length) : stream) === route.stream;
+}
+
+function meets(conditions, body, raw) {
+  for (var i = 0; i < conditions.length; i++) {
+    var path = conditions[i].path;
+    var equals = conditions[i].equals;
+    var value = path.reduce(member, body);
+    // Parsing rounds a number and forgets how it was written: read it again as text.
+    if (typeof value === "number" && value === Number(equals)) value = path.reduce(member, object(quoteNumbers(raw)));
+    if (typeof value === "boolean") value = String(value);
+    if (value !== equals) return false;
+  }
+  return true;
+}
+
+function quoteNumbers(json) {
+  return json.replace(/"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g, function (token) {
+    return token.charAt(0) === '"' ? token : '"' + token + '"';
+  });
+}
+
+// Half a surrogate pair cannot be written as UTF-8.
+function wellFormed(text) {
+  return text.replace(/[\ud800-\udbff][\udc00-\udfff]|[\ud800-\udfff]/g, function (unit) {
+    return unit.length === 2 ? unit : "\ufffd";
+  });
+}
+
+// A JSON object, with or without a BOM; anything else gives null.
+function object(raw) {
+  if (!raw) return null;
+  try {
+    var value = JSON.parse(raw.charCodeAt(0) === 0xfeff ? raw.substring(1) : raw);
+    return isObject(value) ? value : null;
+  } catch (error) {
+    return null;
+  }
+}
+
+function isObject(value) {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+function member(value, key) {
+  return isObject(value) && Object.prototype.hasOwnProperty.call(value, key) ? value[key] : undefined;
+}
