@@ -1,0 +1,187 @@
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+// conn is a connection in process. The gRPC server and each projection have their own.
+type conn struct {
+	store *Store
+	life  context.Context
+	end   context.CancelFunc
+}
+
+// Dial is an [eventlog.Dialer]. Closing the connection ends only its own calls.
+func (s *Store) Dial(ctx context.Context) (eventlog.Log, error) {
+	c := s.connect()
+	if err := c.alive(ctx); err != nil {
+		c.end()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (s *Store) connect() conn {
+	life, end := context.WithCancel(s.life)
+	return conn{s, life, end}
+}
+
+func (c conn) Close() error {
+	c.end()
+	return nil
+}
+
+func (c conn) alive(ctx context.Context) error {
+	if ctx.Err() == nil && c.life.Err() != nil {
+		return errClosed
+	}
+	return ctx.Err()
+}
+
+// inTxn runs one step of a call, through the store's view or update.
+func inTxn[T any](ctx context.Context, c conn, transact func(func(*txn) error) error, step func(*txn) (T, error)) (T, error) {
+	var result T
+	err := c.alive(ctx)
+	if err == nil {
+		err = transact(func(t *txn) (err error) {
+			result, err = step(t)
+			return err
+		})
+	}
+	return result, err
+}
+
+func (c conn) Append(ctx context.Context, stream string, expected eventlog.Expected, events ...eventlog.Event) (uint64, error) {
+	var proposed proposal
+	if err := proposed.add(events...); err != nil {
+		return 0, err
+	}
+	proposed.stream, proposed.expected = stream, expected
+	result, err := c.append(ctx, proposed)
+	return uint64(result.revision), err
+}
+
+// proposal is an append that keeps to the size limit as it is put together.
+type proposal struct {
+	stream   string
+	expected eventlog.Expected
+	events   []eventlog.Event
+	size     int
+}
+
+func (p *proposal) add(events ...eventlog.Event) error {
+	for _, event := range events {
+		p.size += event.Size()
+	}
+	if p.size > eventlog.MaxAppendSize {
+		return eventlog.ErrTooLarge
+	}
+	p.events = append(p.events, events...)
+	return nil
+}
+
+func (c conn) append(ctx context.Context, p proposal) (written, error) {
+	return inTxn(ctx, c, c.store.update, func(t *txn) (written, error) { return t.append(p.stream, p.expected, p.events...) })
+}
+
+func (c conn) Next(ctx context.Context, name string) (uint64, error) {
+	return inTxn(ctx, c, c.store.view, func(t *txn) (uint64, error) {
+		s := t.stream(name)
+		return uint64(s.last + 1), cmp.Or(validate(name, nil), s.usable())
+	})
+}
+
+func (c conn) delete(ctx context.Context, stream string, expected eventlog.Expected, forGood bool) (written, error) {
+	return inTxn(ctx, c, c.store.update, func(t *txn) (written, error) { return t.delete(stream, expected, forGood) })
+}
+
+func (c conn) Delete(ctx context.Context, stream string) error {
+	if _, err := c.delete(ctx, stream, eventlog.Any, false); !errors.Is(err, eventlog.ErrConflict) {
+		return err
+	}
+	return nil
+}
+
+func (c conn) Tombstone(ctx context.Context, stream string) error {
+	_, err := c.delete(ctx, stream, eventlog.Any, true)
+	return err
+}
+
+func (c conn) Read(ctx context.Context, stream string, within eventlog.Range) iter.Seq2[eventlog.Record, error] {
+	sc := scan{stream: stream, from: within.From, backwards: within.Backwards, left: cmp.Or(uint64(within.Limit), unlimited)}
+	return c.records(ctx, sc, validate(stream, nil))
+}
+
+func (c conn) Subscribe(ctx context.Context, stream string, from uint64) iter.Seq2[eventlog.Record, error] {
+	return c.records(ctx, scan{stream: stream, from: from, left: unlimited, follow: true}, validate(stream, nil))
+}
+
+func (c conn) Recent(ctx context.Context, limit int) iter.Seq2[eventlog.Record, error] {
+	return c.records(ctx, scan{from: eventlog.End, backwards: true, left: uint64(max(limit, 0))}, nil)
+}
+
+// records yields only the refusal, if there is one.
+func (c conn) records(ctx context.Context, sc scan, refusal error) iter.Seq2[eventlog.Record, error] {
+	return func(yield func(eventlog.Record, error) bool) {
+		if refusal != nil {
+			yield(eventlog.Record{}, refusal)
+			return
+		}
+		for message, err := range c.messages(ctx, sc, eventlog.Position{}) {
+			if message.Kind == eventlog.Appeared && !yield(message.Record, err) {
+				return
+			}
+		}
+	}
+}
+
+func (c conn) SubscribeAll(ctx context.Context, after eventlog.Position, prefixes []string) iter.Seq2[eventlog.Message, error] {
+	match := func(r eventlog.Record) bool { return hasAnyPrefix(r.Stream, prefixes) }
+	return c.messages(ctx, scan{from: after.Commit + 1, left: unlimited, match: match, follow: true, window: pageRecords}, after)
+}
+
+// hasAnyPrefix takes no prefixes for no filter.
+func hasAnyPrefix(name string, prefixes []string) bool {
+	return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// messages flattens a scan that begins after the given position.
+func (c conn) messages(ctx context.Context, sc scan, after eventlog.Position) iter.Seq2[eventlog.Message, error] {
+	return func(yield func(eventlog.Message, error) bool) {
+		position, behind := after, sc.follow
+		tell := func(kind eventlog.MessageKind, record eventlog.Record) bool {
+			if err := c.alive(ctx); err != nil {
+				yield(eventlog.Message{}, err)
+				return false
+			}
+			position = record.Position
+			return yield(eventlog.Message{Record: record, Kind: kind}, nil)
+		}
+		for p, err := range c.pages(ctx, sc) {
+			if err != nil {
+				yield(eventlog.Message{}, err)
+				return
+			}
+			for _, record := range p.records {
+				if !tell(eventlog.Appeared, record) {
+					return
+				}
+			}
+			if p.mark != 0 && !tell(eventlog.Scanned, eventlog.Record{Position: at(p.mark)}) {
+				return
+			}
+			if behind && p.end {
+				if behind = false; !tell(eventlog.CaughtUp, eventlog.Record{Position: position}) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package embedded
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"go.etcd.io/bbolt"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+// formatVersion covers the buckets below, and all that is encoded in them.
+const formatVersion = 1
+
+const (
+	// formatBucket is empty. Its sequence is the file's format version.
+	formatBucket = "format"
+	// logBucket maps a position to a record. Its sequence counts the bytes ever
+	// written, so positions leave gaps, as a real server's do.
+	logBucket = "log"
+	// indexBucket maps a stream and a revision to a position.
+	indexBucket = "index"
+	// projectionBucket maps a name to a [definition]. Its sequence gives out ids.
+	projectionBucket = "projections"
+	// checkpointBucket maps a projection's name to a [checkpoint].
+	checkpointBucket = "checkpoints"
+)
+
+// maxName keeps the name of a stream, or of a projection, within bbolt's limit on a key.
+const maxName = 32000
+
+func prepareFormat(tx *bbolt.Tx) error {
+	if format := tx.Bucket([]byte(formatBucket)); format != nil {
+		if format.Sequence() > formatVersion {
+			return fmt.Errorf("it has format %d, and this release reads up to %d: use a newer release", format.Sequence(), formatVersion)
+		}
+		return nil
+	}
+	if foreign, _ := tx.Cursor().First(); foreign != nil {
+		return fmt.Errorf("%s is some other program's database", fileName)
+	}
+	for _, name := range []string{formatBucket, logBucket, indexBucket, projectionBucket, checkpointBucket} {
+		if _, err := tx.CreateBucket([]byte(name)); err != nil {
+			return err
+		}
+	}
+	return tx.Bucket([]byte(formatBucket)).SetSequence(formatVersion)
+}
+
+func logKey(position uint64) []byte { return binary.BigEndian.AppendUint64(nil, position) }
+
+// indexPrefix leads with the length, so that no stream's keys fall among another's.
+func indexPrefix(stream string) []byte { return appendField(make([]byte, 0, len(stream)+12), stream) }
+
+func indexKey(stream string, revision uint64) []byte {
+	return binary.BigEndian.AppendUint64(indexPrefix(stream), revision)
+}
+
+// ordinal is the position in a key of the log, or the revision in one of the index.
+func ordinal(key []byte) uint64 { return binary.BigEndian.Uint64(key[len(key)-8:]) }
+
+func at(position uint64) eventlog.Position {
+	return eventlog.Position{Commit: position, Prepare: position}
+}
+
+func appendField[T string | []byte](to []byte, field T) []byte {
+	return append(binary.AppendUvarint(to, uint64(len(field))), field...)
+}
+
+func cutField(from []byte) (field, rest []byte) {
+	size, n := binary.Uvarint(from)
+	return from[n:][:size], from[n:][size:]
+}
+
+func encode(r eventlog.Record) []byte {
+	value := append(make([]byte, 0, 48+len(r.Stream)+r.Size()), r.ID[:]...)
+	value = binary.BigEndian.AppendUint64(value, r.Revision)
+	value = binary.BigEndian.AppendUint64(value, uint64(r.Created.UnixNano()))
+	value = append(value, 0)
+	if r.JSON {
+		value[32] = 1
+	}
+	return append(appendField(appendField(appendField(value, r.Stream), r.Type), r.Metadata), r.Data...)
+}
+
+// decode returns a record whose bytes are good only until the transaction ends.
+func decode(key, value []byte) eventlog.Record {
+	stream, rest := cutField(value[33:])
+	kind, rest := cutField(rest)
+	metadata, data := cutField(rest)
+	return eventlog.Record{
+		Event:    eventlog.Event{ID: uuid.UUID(value), Type: string(kind), JSON: value[32] == 1, Data: data, Metadata: metadata},
+		Stream:   string(stream),
+		Revision: binary.BigEndian.Uint64(value[16:]),
+		Position: at(ordinal(key)),
+		Created:  time.Unix(0, int64(binary.BigEndian.Uint64(value[24:]))).UTC(),
+	}
+}
+
+// seekBack moves to the greatest key that is not above the given one.
+func seekBack(cursor *bbolt.Cursor, key []byte) (found, value []byte) {
+	switch found, value = cursor.Seek(key); {
+	case found == nil:
+		return cursor.Last()
+	case bytes.Equal(found, key):
+		return found, value
+	}
+	return cursor.Prev()
+}

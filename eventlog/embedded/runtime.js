@@ -1,0 +1,95 @@
+// What a projection's script finds around it. script.go calls this function once,
+// and then those that it returns.
+(function (collect) {
+  "use strict";
+  const { parse, stringify } = JSON;
+  const handlers = new Map();
+  let init = () => ({}), any, state, sourced = false, allEvents = true, includeLinks = false;
+
+  const refuse = (name) => {
+    throw new Error(`the embedded store does not implement ${name}`);
+  };
+  const refusing = (target, names) => {
+    for (const name of names.split(" ")) target[name] = () => refuse(name);
+    return target;
+  };
+  const isObject = (value) => Object(value) === value;
+
+  function when(given) {
+    for (const [name, handler] of Object.entries(given)) {
+      if (typeof handler !== "function") continue;
+      if (["$created", "$deleted", "$initShared"].includes(name)) refuse(name);
+      if (name === "$init") init = handler;
+      else if (name === "$any") any = handler;
+      else handlers.set(name, handler);
+      // As on a real server, a type that is listed after $any turns $any off.
+      if (name !== "$init") allEvents = name === "$any";
+    }
+    return refusing({}, "transformBy filterBy outputState outputTo");
+  }
+
+  refusing(globalThis, "fromStream fromStreams fromCategory fromCategories on_event on_any linkTo linkStreamTo copyTo");
+  globalThis.log = () => {};
+  globalThis.fromAll = () => {
+    sourced = true;
+    return refusing({ when }, "partitionBy foreachStream outputState");
+  };
+  globalThis.options = (given) => {
+    for (const [name, value] of Object.entries(given)) {
+      if (name === "$includeLinks") includeLinks = value;
+      else if (!["reorderEvents", "processingLag", "biState"].includes(name) || value) refuse(`the option ${name}`);
+    }
+  };
+
+  function emit(stream, type, body, metadata) {
+    if (typeof stream !== "string" || !stream.trim()) throw new TypeError("string expected (Parameter 'streamId')");
+    if (typeof type !== "string" || !type.trim()) throw new TypeError("string expected (Parameter 'eventName')");
+    if (!isObject(body)) throw new TypeError("object expected (Parameter 'eventBody')");
+    let members = "", correlated = false;
+    if (arguments.length === 4) {
+      if (!isObject(metadata)) throw new TypeError("object expected (Parameter 'metadata')");
+      for (const key of Object.keys(metadata)) {
+        const value = stringify(metadata[key]);
+        if (value === undefined || key === "$causedBy") continue;
+        members += `,${stringify(key)}:${value}`;
+        correlated ||= key === "$correlationId";
+      }
+    }
+    collect(stream, type, stringify(body) ?? "{}", members, correlated);
+  }
+
+  // Bodies and metadata are parsed when first read, and it is the reading that throws.
+  const keep = (event, key, value) => Object.defineProperty(event, key, { value })[key];
+  const lazy = {
+    get body() {
+      if (!this.isJson) return undefined;
+      const body = parse(this.bodyRaw);
+      if (!isObject(body)) throw new TypeError("the event's body is not a JSON object or array");
+      return keep(this, "body", body);
+    },
+    get data() { return this.body; },
+    get metadata() { return keep(this, "metadata", parse(this.metadataRaw)); },
+    linkMetadata: null,
+  };
+
+  return {
+    loaded() {
+      if (!sourced) throw new Error("the script names no source: call fromAll()");
+      globalThis.emit = emit;
+    },
+    restore(saved) {
+      state = saved ? parse(saved) : init();
+    },
+    // step returns the new state as JSON, or nothing if no handler took the event.
+    step(streamId, eventId, eventType, sequenceNumber, isJson, bodyRaw, metadataRaw) {
+      const handler = handlers.get(eventType) ?? (allEvents && any);
+      if (!handler || (eventType === "$>" && !includeLinks)) return undefined;
+      const next = handler(state, {
+        __proto__: lazy, partition: "", bodyRaw, metadataRaw, streamId, eventId, eventType,
+        linkMetadataRaw: null, isJson, category: null, sequenceNumber,
+      });
+      if (next !== undefined) state = next;
+      return stringify(state) ?? "null";
+    },
+  };
+})

@@ -1,0 +1,145 @@
+// Package embedded is a log engine in one file on disk, for development and
+// tests. It answers as EventStoreDB 23.10 does, in process and over gRPC, runs
+// projections' JavaScript, and refuses by name what it does not implement.
+//
+// Nothing in process polls, so a store works inside a testing/synctest bubble.
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+const fileName = "log.db"
+
+var errClosed = fmt.Errorf("%w: the embedded store or the connection to it is closed", eventlog.ErrUnavailable)
+
+// Option changes how [Open] opens a store.
+type Option func(*Store)
+
+// WithoutProjections makes the store answer as a server that was started with
+// --run-projections=None. The projections that it holds are kept, but do not run.
+func WithoutProjections() Option { return func(s *Store) { s.noProjections = true } }
+
+// WithoutSync leaves flushing to the operating system. The store still survives
+// the death of its process, but not that of the machine.
+func WithoutSync() Option { return func(s *Store) { s.noSync = true } }
+
+// Store is an open directory. One process holds it at a time.
+type Store struct {
+	noProjections, noSync bool
+	scriptLimit           time.Duration
+
+	db   *bbolt.DB
+	life context.Context
+	end  context.CancelFunc
+	// recent is guarded by the database's write lock.
+	recent recentIDs
+
+	changeMu sync.Mutex
+	// changed is closed, and replaced, after each commit that adds an event.
+	changed chan struct{}
+
+	// manageMu makes projection commands take turns. No projection's goroutine takes it.
+	manageMu    sync.Mutex
+	projections map[string]*projection
+}
+
+// Open opens the store in dir, creating both if need be, and starts its enabled projections.
+func Open(dir string, options ...Option) (*Store, error) {
+	s := &Store{scriptLimit: scriptLimit, changed: make(chan struct{}), projections: map[string]*projection{}}
+	for _, option := range options {
+		option(s)
+	}
+	if err := s.open(dir); err != nil {
+		return nil, fmt.Errorf("opening the embedded store in %s: %w", dir, err)
+	}
+	return s, nil
+}
+
+func (s *Store) open(dir string) error {
+	err := os.MkdirAll(dir, 0o750)
+	if err != nil {
+		return err
+	}
+	// The shortest timeout tries the file's lock once; none would wait for ever.
+	s.db, err = bbolt.Open(filepath.Join(dir, fileName), 0o600, &bbolt.Options{
+		Timeout: 1, NoSync: s.noSync, NoGrowSync: s.noSync, NoStatistics: true, FreelistType: bbolt.FreelistMapType,
+	})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return errors.New("another process is using it: stop that one, or choose another directory")
+	}
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", fileName, err)
+	}
+	s.life, s.end = context.WithCancel(context.Background())
+	if err = s.db.Update(prepareFormat); err == nil && !s.noProjections {
+		err = s.loadProjections()
+	}
+	if err != nil {
+		return errors.Join(err, s.Close())
+	}
+	return nil
+}
+
+// Close ends every call and projection, and releases the directory.
+func (s *Store) Close() error {
+	s.end()
+	s.manageMu.Lock()
+	defer s.manageMu.Unlock()
+	for _, p := range s.projections {
+		p.halt()
+	}
+	return s.db.Close()
+}
+
+// view runs read on a snapshot. A writer that grows the file waits for it, so
+// read must not wait for a caller.
+func (s *Store) view(read func(*txn) error) error { return s.transact(false, read) }
+
+// update commits all of write's changes, or none if it fails.
+func (s *Store) update(write func(*txn) error) error { return s.transact(true, write) }
+
+func (s *Store) transact(writable bool, run func(*txn) error) error {
+	tx, err := s.db.Begin(writable)
+	if errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
+		return errClosed
+	}
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // It fails only after a commit.
+	t := newTxn(tx, &s.recent)
+	before := t.log.Sequence()
+	if err := run(t); err != nil || !writable {
+		return err
+	}
+	grown := t.log.Sequence() != before
+	if err := tx.Commit(); err != nil {
+		return fmt.Errorf("writing %s: %w", s.db.Path(), err)
+	}
+	if grown {
+		s.changeMu.Lock()
+		defer s.changeMu.Unlock()
+		close(s.changed)
+		s.changed = make(chan struct{})
+	}
+	return nil
+}
+
+// nextChange must be taken before the read whose result it is to outdate.
+func (s *Store) nextChange() <-chan struct{} {
+	s.changeMu.Lock()
+	defer s.changeMu.Unlock()
+	return s.changed
+}

@@ -1,0 +1,170 @@
+package embedded
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+// streamExists is the expectation that only the gRPC API can state.
+const streamExists eventlog.Expected = -4
+
+var errInvalid = errors.New("invalid argument")
+
+type conflictError struct {
+	stream   string
+	expected eventlog.Expected
+	current  int64
+}
+
+func (e conflictError) Error() string {
+	return fmt.Sprintf("%q: %v: expected %d, found %d", e.stream, e.Unwrap(), e.expected, e.current)
+}
+func (conflictError) Unwrap() error { return eventlog.ErrConflict }
+
+// written tells of the last event of a write. Its revision is -1 if the stream has none.
+type written struct {
+	revision int64
+	position uint64
+}
+
+// recentIDs remembers where the latest events went, which is all that makes an
+// append idempotent if it names no revision. An entry may be stale, or rolled back.
+type recentIDs struct{ young, old map[uuid.UUID]int64 }
+
+const recentGeneration = 50_000
+
+func (r *recentIDs) add(id uuid.UUID, revision int64) {
+	if r.young == nil || len(r.young) == recentGeneration {
+		r.old, r.young = r.young, map[uuid.UUID]int64{}
+	}
+	r.young[id] = revision
+}
+
+func (r *recentIDs) revision(id uuid.UUID) int64 {
+	for _, generation := range [...]map[uuid.UUID]int64{r.young, r.old} {
+		if revision, ok := generation[id]; ok {
+			return revision
+		}
+	}
+	return -1
+}
+
+func validate(stream string, events []eventlog.Event) error {
+	if stream == "" || stream == "$$" || len(stream) > maxName {
+		return fmt.Errorf("%w: a stream needs a name of 1 to %d bytes, other than $$", errInvalid, maxName)
+	}
+	for _, event := range events {
+		if event.ID == uuid.Nil || event.Type == "" {
+			return fmt.Errorf("%w: an event needs an id and a type", errInvalid)
+		}
+	}
+	return nil
+}
+
+// admit decides on a write. If the stream holds the events already, it returns the last of them.
+func (t *txn) admit(s stream, expected eventlog.Expected, events []eventlog.Event) (*written, error) {
+	if err := errors.Join(validate(s.name, events), s.usable()); err != nil {
+		return nil, err
+	}
+	conflict := conflictError{s.name, expected, s.last}
+	unnumbered := expected == eventlog.Any || expected == streamExists
+	switch {
+	case int64(expected) == s.last:
+		return nil, nil
+	case expected == streamExists && s.softDeleted():
+		return nil, tombstonedError(s.name)
+	case expected == streamExists && s.last < 0 && t.lastRevision(eventlog.MetadataStream(s.name)) < 0:
+		return nil, conflict
+	}
+	var repeated *written
+	for i, event := range events {
+		revision := int64(expected) + 1 + int64(i)
+		if unnumbered {
+			revision = t.recent.revision(event.ID)
+		}
+		if held, _ := t.record(s.name, revision); held.ID == event.ID {
+			repeated = &written{revision, held.Position.Commit}
+		} else if i > 0 {
+			return nil, conflict
+		} else {
+			break
+		}
+	}
+	if repeated != nil || unnumbered || expected == eventlog.NoStream && s.softDeleted() && len(events) > 0 {
+		return repeated, nil
+	}
+	return nil, conflict
+}
+
+func (t *txn) append(name string, expected eventlog.Expected, events ...eventlog.Event) (written, error) {
+	s := t.stream(name)
+	repeated, err := t.admit(s, expected, events)
+	if err != nil {
+		return written{}, err
+	}
+	if repeated != nil {
+		return *repeated, nil
+	}
+	// A write to a soft-deleted stream, or to its metadata, brings it back without its past.
+	revived := s
+	if original, isMetadata := strings.CutPrefix(name, "$$"); isMetadata {
+		revived = t.stream(original)
+	}
+	result, err := t.put(name, s.last, events...)
+	var metadata map[string]json.RawMessage
+	if err == nil && revived.softDeleted() && json.Unmarshal(t.metadata(revived.name), &metadata) == nil && metadata != nil {
+		metadata["$tb"] = strconv.AppendInt(nil, revived.last+1, 10)
+		_, err = putMetadata(t, revived.name, metadata)
+	}
+	return result, err
+}
+
+// put writes events after the given revision, and checks nothing.
+func (t *txn) put(stream string, revision int64, events ...eventlog.Event) (written, error) {
+	position := t.log.Sequence()
+	for _, event := range events {
+		revision++
+		value := encode(eventlog.Record{Event: event, Stream: stream, Revision: uint64(revision), Created: t.now})
+		position += uint64(len(value))
+		key := logKey(position)
+		if err := errors.Join(t.log.Put(key, value), t.index.Put(indexKey(stream, uint64(revision)), key)); err != nil {
+			return written{}, err
+		}
+		t.recent.add(event.ID, revision)
+	}
+	return written{revision, position}, t.log.SetSequence(position)
+}
+
+// putJSON writes one of the store's own events.
+func putJSON[T any](t *txn, stream, kind string, body T) (written, error) {
+	data, err := json.Marshal(body)
+	if err != nil {
+		return written{}, err
+	}
+	return t.put(stream, t.lastRevision(stream), eventlog.Event{ID: uuid.New(), Type: kind, JSON: true, Data: data})
+}
+
+func putMetadata[T any](t *txn, stream string, metadata T) (written, error) {
+	return putJSON(t, eventlog.MetadataStream(stream), "$metadata", metadata)
+}
+
+func (t *txn) delete(name string, expected eventlog.Expected, forGood bool) (written, error) {
+	s := t.stream(name)
+	tombstone := eventlog.Event{ID: uuid.New(), Type: "$streamDeleted"}
+	switch _, err := t.admit(s, expected, []eventlog.Event{tombstone}); {
+	case err != nil:
+		return written{}, err
+	case forGood:
+		return t.put(name, deleted-1, tombstone)
+	case s.last < 0 && t.lastRevision(eventlog.MetadataStream(name)) < 0:
+		return written{}, conflictError{name, expected, s.last}
+	}
+	return putMetadata(t, name, eventlog.Retention{TruncateBefore: deleted})
+}
