@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -59,11 +60,13 @@ func inTxn[T any](ctx context.Context, c conn, transact func(func(*txn) error) e
 }
 
 func (c conn) Append(ctx context.Context, stream string, expected eventlog.Expected, events ...eventlog.Event) (uint64, error) {
-	var proposed proposal
+	if len(events) == 0 {
+		return 0, fmt.Errorf("%w: there are no events to append to %q", errInvalid, stream)
+	}
+	proposed := proposal{stream: stream, expected: expected}
 	if err := proposed.add(events...); err != nil {
 		return 0, err
 	}
-	proposed.stream, proposed.expected = stream, expected
 	result, err := c.append(ctx, proposed)
 	return uint64(result.revision), err
 }
@@ -147,9 +150,8 @@ func (c conn) SubscribeAll(ctx context.Context, after eventlog.Position, prefixe
 	return c.messages(ctx, scan{from: after.Commit + 1, left: unlimited, match: match, follow: true, window: pageRecords}, after)
 }
 
-// hasAnyPrefix takes no prefixes for no filter.
 func hasAnyPrefix(name string, prefixes []string) bool {
-	return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
 // messages flattens a scan that begins after the given position.

@@ -50,13 +50,14 @@ type projection struct {
 type report struct {
 	eventlog.Projection
 	definition
-	checkpoint
+	state string
 }
 
 func (p *projection) report() report {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return report{eventlog.Projection{Name: p.name, Status: p.status, Reason: p.reason}, p.definition, p.reached}
+	listed := eventlog.Projection{Name: p.name, Status: p.status, Reason: p.reason, Position: at(p.reached.Position)}
+	return report{listed, p.definition, p.reached.State}
 }
 
 func (s *Store) loadProjections() error {

@@ -52,6 +52,9 @@ func (sc *scan) next(t *txn) (page, error) {
 		if s = t.stream(sc.stream); s.last < 0 || s.last == deleted || s.softDeleted() {
 			return page{end: true, missing: true}, s.usable()
 		}
+		if sc.from == eventlog.End {
+			sc.from = uint64(s.last)
+		}
 		if !sc.backwards {
 			sc.from = max(sc.from, uint64(s.first))
 		}
