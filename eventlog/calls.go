@@ -64,12 +64,17 @@ func MetadataStream(stream string) string { return "$$" + stream }
 
 // SetRetention replaces all of a stream's metadata, if its metadata stream is as expected.
 func SetRetention(ctx context.Context, log Appender, stream string, expected Expected, retention Retention) error {
-	data, err := json.Marshal(retention)
+	return SetMetadata(ctx, log, stream, expected, retention)
+}
+
+// SetMetadata is [SetRetention] for metadata with any fields.
+func SetMetadata[M Retention | map[string]json.RawMessage](ctx context.Context, log Appender, stream string, expected Expected, metadata M) error {
+	data, err := json.Marshal(metadata)
 	if err == nil {
 		_, err = log.Append(ctx, MetadataStream(stream), expected, Event{ID: uuid.New(), Type: "$metadata", JSON: true, Data: data})
 	}
 	if err != nil {
-		return fmt.Errorf("setting the retention of %q: %w", stream, err)
+		return fmt.Errorf("setting the metadata of %q: %w", stream, err)
 	}
 	return nil
 }

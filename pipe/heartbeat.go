@@ -1,0 +1,74 @@
+package pipe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/junction"
+)
+
+const (
+	// beat is the pause between two looks for inputs that are waiting.
+	beat = time.Second
+	// silence is how long the pipe may stand still with an input waiting, or a look go unanswered.
+	silence = 3 * time.Second
+)
+
+// ErrSilent is a subscription that stays open, and gives nothing of what the store holds.
+var ErrSilent = errors.New("the subscription is silent")
+
+// heartbeat measures the lag, and ends a run that has stopped moving. It leaves
+// a slow append alone, since the sink has its own deadlines.
+func (r *Run) heartbeat(ctx context.Context, source Source) error {
+	var (
+		done  = r.done.Load()
+		moved = time.Now()
+	)
+	for {
+		since, waiting, err := r.measure(ctx, source, *done)
+		switch now := r.done.Load(); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case now == nil || *now != *done || err == nil && !waiting:
+			moved = time.Now()
+		case err != nil:
+			return err
+		case time.Since(moved) > silence:
+			return fmt.Errorf("%w: an input of %s is waiting", ErrSilent, since.Format(time.RFC3339))
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(beat):
+		}
+		if now := r.done.Load(); now != nil && *now != *done {
+			done, moved = now, time.Now()
+		}
+	}
+}
+
+// Hold measures the lag of a run that is not pumped, until that fails or the context ends.
+func (r *Run) Hold(ctx context.Context, source Source) error {
+	for {
+		if _, _, err := r.measure(ctx, source, r.state.Cursor); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(beat):
+		}
+	}
+}
+
+func (r *Run) measure(ctx context.Context, source Source, done junction.Cursor) (since time.Time, waiting bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, silence)
+	defer cancel()
+	if since, waiting, err = source.Pending(ctx, done); err != nil {
+		return since, false, fmt.Errorf("the heartbeat got no answer: %w", err)
+	}
+	r.observer.Waiting(since)
+	return since, waiting, nil
+}

@@ -1,0 +1,150 @@
+package pipe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/output"
+)
+
+// ErrReplaced is an output stream that a service with other routes or another rule has taken over.
+var ErrReplaced = errors.New("this process has been replaced")
+
+// ErrContradiction is saved state that does not belong to this log.
+var ErrContradiction = errors.New("the saved state contradicts the log")
+
+// Pipe is a flow over the life of a process, which makes one [Run] at a time.
+type Pipe struct {
+	flow     Flow
+	stream   output.Stream
+	observer Observer
+
+	started bool
+	// predecessor is the fingerprint that the process started on, until the stream
+	// holds one of its own. Any other that turns up is a successor's.
+	predecessor output.Fingerprint
+}
+
+// New returns the pipe of a flow.
+func New(flow Flow, observer Observer) *Pipe {
+	return &Pipe{flow: flow, stream: flow.Output(), observer: observer}
+}
+
+// meet takes note of who wrote the last output. An output without a fingerprint
+// is from no service that would give way to us, so it is always taken over.
+func (p *Pipe) meet(writer output.Fingerprint) error {
+	switch {
+	case writer == p.stream.Fingerprint:
+		p.predecessor = ""
+	case !p.started:
+		p.predecessor = writer
+	case writer != "" && writer != p.predecessor:
+		return eventlog.Problemf("stop it, or restart it to take the stream back",
+			"%w: %q is now written under fingerprint %s, not %s", ErrReplaced, p.stream.Name, writer, p.stream.Fingerprint)
+	}
+	p.started = true
+	return nil
+}
+
+// Resume finds where to go on from, in the output stream's tail and the
+// checkpoints. It writes nothing, and refuses what it could only get wrong.
+func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
+	// In this order, no checkpoint can know of an output that the tail does not.
+	saved, err := p.flow.checkpoints(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	sink, err := output.OpenSink(ctx, log, p.stream)
+	if err != nil {
+		return nil, err
+	}
+	run := &Run{Pipe: p, log: log, sink: sink}
+	tail := sink.Tail()
+	for _, c := range saved {
+		if c.NextOutput > tail.Next {
+			return nil, contradiction("checkpoint %s knows of %d outputs, but %q has had %d", c.written, c.NextOutput, p.stream.Name, tail.Next)
+		}
+	}
+
+	// mark is the latest that is known of the output stream.
+	mark := checkpoint{Fingerprint: p.stream.Fingerprint}
+	switch last := tail.Last; {
+	case last != nil:
+		mark = checkpoint{Fingerprint: last.Fingerprint, NextOutput: tail.Next, State: stateAt(last.Tensed),
+			written: eventlog.Locator{Stream: p.stream.Name, Revision: last.Revision, Position: last.Position}}
+		run.floor = last.Covers()
+	case len(saved) > 0:
+		mark = slices.MaxFunc(saved, func(a, b checkpoint) int {
+			return cmp.Or(cmp.Compare(a.NextOutput, b.NextOutput), a.Position.Compare(b.Position))
+		})
+		if tail.Next > 0 {
+			run.floor = mark.Position
+		}
+	}
+	if tail.Next > 0 {
+		err = p.meet(mark.Fingerprint)
+	} else if !p.started {
+		p.started, p.predecessor = true, mark.Fingerprint
+	}
+	if err != nil {
+		return nil, err
+	}
+	if sink.Rewind(mark.NextOutput); mark.Fingerprint != p.stream.Fingerprint && sink.Settled() != nil {
+		return nil, sink.Settled()
+	}
+
+	// Counts hold under the same routes. Past the floor they will do only if no output is owed before them.
+	var best checkpoint
+	for _, c := range append(saved, mark) {
+		settled := c.Fingerprint == p.stream.Fingerprint && c.NextOutput == mark.NextOutput
+		if c.Fingerprint.SameRoutes(p.stream.Fingerprint) && (settled || !c.Position.After(run.floor)) && c.Position.After(best.Position) {
+			best = c
+		}
+	}
+	for _, c := range slices.Compact([]checkpoint{mark, best}) {
+		if err := c.check(ctx, log); err != nil {
+			return nil, err
+		}
+	}
+	run.state = best.State
+	if best.written.Stream == p.flow.CheckpointStream() && best.Fingerprint == p.stream.Fingerprint {
+		run.saved = best.State
+	}
+	return run, nil
+}
+
+// check holds a checkpoint against the log. An input that has expired or was
+// deleted proves nothing; one that lies elsewhere, or never was, does.
+func (c checkpoint) check(ctx context.Context, log eventlog.Reader) error {
+	if c.Position.After(c.written.Position) {
+		return contradiction("%s lies at %s, but speaks of %s", c.written, c.written.Position, c.Position)
+	}
+	if c.Last.Stream == "" {
+		return nil
+	}
+	record, found, err := eventlog.First(log.Read(ctx, c.Last.Stream, eventlog.Range{From: c.Last.Revision, Backwards: true, Limit: 1}))
+	var mayExpire bool
+	if err == nil && !found {
+		_, mayExpire, err = eventlog.Last(ctx, log, eventlog.MetadataStream(c.Last.Stream))
+	}
+	switch {
+	case barred(err), mayExpire:
+		return nil
+	case err != nil:
+		return fmt.Errorf("reading %s: %w", c.Last, err)
+	case !found || record.Revision != c.Last.Revision:
+		return contradiction("%s counted %s, which this store has never held", c.written, c.Last)
+	case record.Position.Prepare != c.Last.Prepare:
+		return contradiction("%s counted %s at %s, but it lies at %s", c.written, c.Last, c.Last.Position, record.Position)
+	}
+	return nil
+}
+
+func contradiction(format string, args ...any) error {
+	return eventlog.Problemf("check that --store is the right server; after a restore or a copy, choose another --output-stream, or see the troubleshooting guide to keep this one",
+		"%w: %s", ErrContradiction, fmt.Sprintf(format, args...))
+}

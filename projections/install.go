@@ -1,0 +1,173 @@
+package projections
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+// Store is the part of a log engine that the installer uses.
+type Store interface {
+	eventlog.Projector
+	eventlog.Appender
+	eventlog.Deleter
+}
+
+// poll is the pause between two looks at a projection that is changing its state.
+const poll = 50 * time.Millisecond
+
+// Install creates the projection if it is missing, starts it if it is at rest,
+// waits until it runs, and then disables the others of its family. Several
+// processes may do so at once. The context bounds the wait.
+func (d Definition) Install(ctx context.Context, store Store) error {
+	var (
+		trouble  error
+		restarts int
+	)
+	for {
+		finding, err := d.Inspect(ctx, store)
+		switch {
+		case err != nil:
+		case !finding.Running():
+			trouble = finding.Trouble()
+			err = d.Mend(ctx, store, finding, restarts > 0)
+			if finding.Faulted() {
+				restarts++
+			}
+		default:
+			// An account that may not disable the others can still use this one.
+			if err = command(ctx, store, eventlog.Disable, finding.Rivals...); err == nil || errors.Is(err, eventlog.ErrDenied) {
+				return nil
+			}
+		}
+		if final(err) {
+			return d.explain(err)
+		}
+		if trouble == nil || err != nil && ctx.Err() == nil {
+			trouble = d.explain(err)
+		}
+		if pause(ctx) != nil {
+			return trouble
+		}
+	}
+}
+
+// final tells a refusal from the failure of a command that overlapped another process's.
+func final(err error) bool {
+	for _, refusal := range []error{eventlog.ErrDenied, eventlog.ErrCredentials, eventlog.ErrNoProjections, eventlog.ErrUnavailable, eventlog.ErrTombstoned} {
+		if errors.Is(err, refusal) {
+			return true
+		}
+	}
+	return false
+}
+
+// Mend makes one attempt to get the projection going from what was found. One
+// that claims to run is restarted. With rebuild, a faulted one is made to fill
+// its target anew, if its readers can bear that.
+func (d Definition) Mend(ctx context.Context, store Store, finding Finding, rebuild bool) error {
+	switch {
+	case finding.Missing():
+		return d.create(ctx, store)
+	case finding.Faulted() && rebuild && d.disposable:
+		return d.rebuild(ctx, store)
+	case finding.Running():
+		if err := stop(ctx, store, d.Name); err != nil {
+			return err
+		}
+	case !finding.Faulted() && !finding.Stopped():
+		return nil // It is on its way from one state to another.
+	}
+	return command(ctx, store, eventlog.Enable, d.Name)
+}
+
+func (d Definition) create(ctx context.Context, store Store) error {
+	emitted, err := store.Next(ctx, d.Target)
+	if err != nil {
+		return fmt.Errorf("looking at %q: %w", d.Target, err)
+	}
+	switch err := store.CreateProjection(ctx, d.Name, d.Script); {
+	case errors.Is(err, eventlog.ErrExists):
+		return nil
+	case err != nil:
+		return fmt.Errorf("creating it: %w", err)
+	case emitted > 0 && d.disposable:
+		// The server takes a projection made anew for a stranger to its old target.
+		return d.rebuild(ctx, store)
+	}
+	return nil
+}
+
+func (d Definition) rebuild(ctx context.Context, store Store) error {
+	if err := stop(ctx, store, d.Name); err != nil {
+		return err
+	}
+	if err := store.Delete(ctx, d.Target); err != nil {
+		return fmt.Errorf("deleting %q: %w", d.Target, err)
+	}
+	if err := command(ctx, store, eventlog.Reset, d.Name); err != nil {
+		return err
+	}
+	return command(ctx, store, eventlog.Enable, d.Name)
+}
+
+// Uninstall removes every projection of the family, and returns their names.
+// What they emitted stays.
+func (d Definition) Uninstall(ctx context.Context, store Store) ([]string, error) {
+	listed, err := store.Projections(ctx)
+	if err != nil {
+		return nil, d.explain(err)
+	}
+	var removed []string
+	for _, projection := range listed {
+		if !d.related(projection.Name) {
+			continue
+		}
+		err := stop(ctx, store, projection.Name)
+		if err == nil {
+			err = command(ctx, store, eventlog.Remove, projection.Name)
+		}
+		if err != nil && !errors.Is(err, eventlog.ErrNoSuchProjection) {
+			return removed, d.explain(err)
+		}
+		removed = append(removed, projection.Name)
+	}
+	return removed, nil
+}
+
+// stop disables a projection, and waits until it is at rest.
+func stop(ctx context.Context, store eventlog.Projector, name string) error {
+	if err := command(ctx, store, eventlog.Disable, name); err != nil {
+		return err
+	}
+	for {
+		finding, err := Definition{Name: name}.Inspect(ctx, store)
+		if err != nil || finding.Missing() || finding.Stopped() || finding.Faulted() {
+			return err
+		}
+		if err := pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func command(ctx context.Context, store eventlog.Projector, command eventlog.Command, names ...string) error {
+	for _, name := range names {
+		if err := store.CommandProjection(ctx, name, command); err != nil {
+			return fmt.Errorf("%s %q: %w", command, name, err)
+		}
+	}
+	return nil
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(poll):
+		return nil
+	}
+}
