@@ -6,8 +6,9 @@ import "errors"
 var (
 	// ErrUnavailable is a store that cannot be reached, or a node that no longer leads.
 	ErrUnavailable = errors.New("the store is unavailable")
-	// ErrTimeout is a write that the store gave up waiting for. The connection is
-	// still good. EventStoreDB answers so to the twin of an append still under way.
+	// ErrTimeout is a call that the store or the engine gave up waiting for. The
+	// connection is still good. EventStoreDB answers so, after two or three
+	// seconds, to the twin of an append still under way.
 	ErrTimeout = errors.New("the store timed out")
 	// ErrCredentials is a user name or password that the store does not accept.
 	ErrCredentials = errors.New("the store rejected the credentials")

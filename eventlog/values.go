@@ -47,6 +47,8 @@ type Record struct {
 	Event
 	Stream   string
 	Revision uint64
+	// Position is zero where a read of a single stream cannot tell it: for the
+	// events of an old TCP transaction, and on servers before 22.10.
 	Position Position
 	// Created is by the store's clock.
 	Created time.Time
@@ -98,10 +100,11 @@ const (
 	Appeared MessageKind = iota
 	// Scanned carries only a Position, up to and including which every matching
 	// record has been yielded. One comes at least every few thousand records that
-	// do not match.
+	// do not match, so the last few may go unreported. It need not be a record's.
 	Scanned
 	// CaughtUp comes once, after every matching record that the store held when
-	// the subscription began.
+	// the subscription began. It waits for as long as the caller cannot keep up
+	// with the writers. Its Position is that of the message before, not the head.
 	CaughtUp
 )
 

@@ -51,7 +51,6 @@ func (c *connection) preventRediscovery(_ client.LogLevel, format string, args .
 		}
 	case "Connecting to leader node %s ...":
 		// This is the client's goroutine, which has closed the old connection.
-		// Closing the client frees the callers who wait for that goroutine.
 		address := fmt.Sprint(args[0])
 		colon := strings.LastIndex(address, ":")
 		leader := notLeaderError(net.JoinHostPort(strings.Trim(address[:colon], "[]"), address[colon+1:]))
@@ -64,9 +63,11 @@ func (c *connection) preventRediscovery(_ client.LogLevel, format string, args .
 	}
 }
 
-// abandon closes the client as soon as its callers have left, or are plainly stuck.
+// abandon closes a client whose goroutine is ending. A caller who waits for that
+// goroutine can be freed only by closing the channel that it sends on. That is
+// well defined, and guard recovers, but the race detector reports it.
 func (c *connection) abandon() {
-	stuck := time.AfterFunc(time.Second, func() { _ = c.client.Close() })
+	stuck := time.AfterFunc(100*time.Millisecond, func() { _ = c.client.Close() })
 	defer stuck.Stop()
 	_ = c.Close()
 }

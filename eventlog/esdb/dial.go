@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
 	"google.golang.org/grpc/metadata"
@@ -31,9 +32,9 @@ func (c Config) dial(ctx context.Context) (log *connection, err error) {
 	case len(c.hosts) == 0:
 		return nil, errors.New("no connection string was given")
 	case c.user != "" && *c.password == "":
-		return nil, fmt.Errorf("%w: the user has no password", eventlog.ErrCredentials)
+		return nil, eventlog.Problemf("give it in the connection string or in a file", "%w: the user has no password", eventlog.ErrCredentials)
 	case c.user == "" && *c.password != "":
-		return nil, fmt.Errorf("%w: there is a password but no user: write the user's name and @ before the host", eventlog.ErrCredentials)
+		return nil, eventlog.Problemf("write the user's name and @ before the host", "%w: there is a password but no user", eventlog.ErrCredentials)
 	}
 	if err := c.loadCertificates(); err != nil {
 		return nil, err
@@ -41,7 +42,9 @@ func (c Config) dial(ctx context.Context) (log *connection, err error) {
 	for _, config := range c.candidates() {
 		log, err = c.connect(ctx, config)
 		if leader, ok := errors.AsType[notLeaderError](err); ok {
-			log, err = c.connect(ctx, c.direct(string(leader)))
+			if log, err = c.connect(ctx, c.direct(string(leader))); err != nil {
+				err = fmt.Errorf("%s: %w", leader.Error(), err)
+			}
 		}
 		if !errors.Is(err, eventlog.ErrUnavailable) {
 			break
@@ -85,15 +88,12 @@ func (c Config) connect(ctx context.Context, config client.Configuration) (*conn
 	probed := make(chan error)
 	// Discovery ignores contexts, so this may outlive Dial by a gossipTimeout for each host.
 	go func() {
-		_, _, err := eventlog.Last(ctx, log, probeStream)
-		if errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned) {
-			err = nil
-		}
+		err := log.probe(ctx, *config.DefaultDeadline)
 		if err != nil {
 			_ = log.Close()
 		}
 		select {
-		case probed <- errors.Unwrap(err):
+		case probed <- err:
 		case <-ctx.Done():
 			_ = log.Close()
 		}
@@ -104,4 +104,17 @@ func (c Config) connect(ctx context.Context, config client.Configuration) (*conn
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+}
+
+func (c *connection) probe(ctx context.Context, patience time.Duration) error {
+	bounded, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_, _, err := eventlog.Last(bounded, c, probeStream)
+	switch {
+	case errors.Is(err, eventlog.ErrDenied), errors.Is(err, eventlog.ErrTombstoned):
+		return nil
+	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+		return fmt.Errorf("%w: no answer within %s", eventlog.ErrUnavailable, patience)
+	}
+	return errors.Unwrap(err)
 }

@@ -28,6 +28,10 @@ type statusError interface {
 // differ in their text alone. It leaves other errors as they are.
 func translate(err error, plain bool) error {
 	code, text := codes.OK, err.Error()
+	_, last, undiscovered := strings.Cut(text, "Last Error: ")
+	if undiscovered {
+		text = last
+	}
 	if failure, ok := errors.AsType[statusError](err); ok {
 		code, text = failure.GRPCStatus().Code(), failure.GRPCStatus().Message()
 	}
@@ -40,24 +44,27 @@ func translate(err error, plain bool) error {
 	case hasCode(err, client.ErrorCodeStreamDeleted), code == codes.FailedPrecondition && says("is deleted"):
 		return eventlog.ErrTombstoned
 	case code == codes.Unauthenticated:
-		return fmt.Errorf("%w: check the user name and the password", eventlog.ErrCredentials)
+		return eventlog.Problemf("check the user name and the password", "%w", eventlog.ErrCredentials)
 	case code == codes.PermissionDenied, says("received NotAuthorized"):
 		return eventlog.ErrDenied
-	case says("received Conflict"):
+	case code == codes.Unknown && says("received Conflict"):
 		return eventlog.ErrExists
 	case says("Maximum Append Size"):
 		return fmt.Errorf("%w, or than the server's own limit: %s", eventlog.ErrTooLarge, text)
+	case says("x509: "):
+		return eventlog.Problemf("set tlsCaFile to the certificate of its authority, and use a host name that it covers",
+			"%w: %s", eventlog.ErrCertificate, strings.TrimSuffix(text[strings.Index(text, "x509: "):], `"`))
+	case says("does not look like a TLS handshake"):
+		return eventlog.Problemf("add tls=false to the connection string", "%w: it does not speak TLS", eventlog.ErrUnavailable)
+	case plain && says("error reading server preface"):
+		return eventlog.Problemf("if it uses TLS, remove tls=false from the connection string",
+			"%w: it hung up at once, as a server that wants TLS does", eventlog.ErrUnavailable)
+	case undiscovered:
+		return fmt.Errorf("%w: %s", eventlog.ErrUnavailable, text)
 	case code == codes.Aborted, code == codes.DeadlineExceeded:
 		return fmt.Errorf("%w: %s", eventlog.ErrTimeout, text)
-	case says("x509: "):
-		return fmt.Errorf("%w: set tlsCaFile to the certificate of its authority, and use a host name that it covers (%s)",
-			eventlog.ErrCertificate, strings.TrimSuffix(text[strings.Index(text, "x509: "):], `"`))
-	case says("does not look like a TLS handshake"):
-		return fmt.Errorf("%w: the server does not speak TLS: add tls=false to the connection string", eventlog.ErrUnavailable)
-	case plain && says("error reading server preface"):
-		return fmt.Errorf("%w: the server hung up at once, as one that wants TLS does: if it does, remove tls=false from the connection string", eventlog.ErrUnavailable)
 	case code == codes.Unavailable, code == codes.Canceled, code == codes.Internal && !says("marshaling"),
-		says("eader info"), strings.HasPrefix(text, "[") && strings.Contains(text, "maximum discovery attempt"), errors.Is(err, io.EOF):
+		says("Leader info available"), says("No leader info"), errors.Is(err, io.EOF):
 		return fmt.Errorf("%w: %s", eventlog.ErrUnavailable, text)
 	case code != codes.OK:
 		return status.Error(code, text)

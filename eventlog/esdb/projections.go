@@ -17,7 +17,11 @@ func (c *connection) Projections(ctx context.Context) (projections []eventlog.Pr
 	err = c.manage(ctx, func(ctx context.Context, manager *client.ProjectionClient) error {
 		listed, err := manager.ListContinuous(ctx, client.GenericProjectionOptions{})
 		for _, p := range listed {
-			projections = append(projections, eventlog.Projection{Name: p.Name, Status: p.Status, Reason: p.StateReason})
+			var at eventlog.Position
+			if _, err := fmt.Sscanf(p.Position, "C:%d/P:%d", &at.Commit, &at.Prepare); err != nil {
+				at = eventlog.Position{} // It has read nothing yet, or does not read $all.
+			}
+			projections = append(projections, eventlog.Projection{Name: p.Name, Status: p.Status, Reason: p.StateReason, Position: at})
 		}
 		return err
 	})
@@ -56,7 +60,7 @@ func (c *connection) manage(ctx context.Context, request func(context.Context, *
 	})
 	switch code := status.Code(err); {
 	case code == codes.Unimplemented:
-		return fmt.Errorf("%w: start it with --run-projections=All", eventlog.ErrNoProjections)
+		return eventlog.Problemf("start it with --run-projections=All", "%w", eventlog.ErrNoProjections)
 	case code == codes.NotFound, code == codes.Unknown && strings.Contains(err.Error(), "received NotFound"):
 		return eventlog.ErrNoSuchProjection
 	}

@@ -3,8 +3,10 @@ package esdb
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"math"
+	"strings"
 
 	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
 	"github.com/google/uuid"
@@ -33,16 +35,33 @@ func (c *connection) Subscribe(ctx context.Context, stream string, from uint64) 
 			})
 			return subscription, err
 		}
-		err := c.follow(ctx, open, func(event *client.SubscriptionEvent) error {
-			if event.EventAppeared == nil {
-				return nil
-			}
-			record := toRecord(event.EventAppeared)
-			if record.Revision == math.MaxInt64 { // A live subscriber is sent the tombstone itself.
+		deliver := func(record eventlog.Record) error {
+			switch {
+			case record.Revision == math.MaxInt64: // A live subscriber is sent the tombstone itself.
 				return eventlog.ErrTombstoned
+			case record.Revision < next:
+				return nil
 			}
 			next = record.Revision + 1
 			return stopUnless(yield(record, nil))
+		}
+		err := c.follow(ctx, open, func(event *client.SubscriptionEvent) error {
+			if event.EventAppeared != nil {
+				return deliver(toRecord(event.EventAppeared))
+			}
+			if event.CaughtUp == nil {
+				return nil
+			}
+			// As it goes live, 23.10 notes the stream's end and then the log's. An
+			// event committed between the two counts as neither history nor live.
+			for record, err := range c.Read(ctx, stream, eventlog.Range{From: next}) {
+				if err != nil {
+					return errors.Unwrap(err)
+				} else if err := deliver(record); err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 		if err != nil {
 			yield(eventlog.Record{}, during("following", stream, err))
@@ -96,7 +115,9 @@ func (c *connection) openAll(ctx, bound context.Context, after eventlog.Position
 		var anchor client.AllPosition = client.Start{}
 		if after != (eventlog.Position{}) {
 			record, found, err := eventlog.First(c.before(ctx, client.Position(after), 1))
-			if err != nil {
+			if err != nil && strings.Contains(err.Error(), "ReadAllResult: Error") {
+				return nil, fmt.Errorf("%s is no position in this store's log; was the store restored or replaced?", after)
+			} else if err != nil {
 				return nil, errors.Unwrap(err)
 			} else if found {
 				anchor = client.Position(record.Position)

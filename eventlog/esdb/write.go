@@ -1,6 +1,7 @@
 package esdb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,9 +41,8 @@ func (c *connection) Append(ctx context.Context, stream string, expected eventlo
 		if err == nil {
 			last = result.NextExpectedVersion
 		} else if errors.Is(err, io.EOF) {
-			// The client loses the reason for a refusal in mid-send. An append
-			// with nothing to send gets to hear it.
-			if _, why := c.client.AppendToStream(ctx, stream, expecting(unreachable)); why != nil && !hasCode(why, client.ErrorCodeWrongExpectedVersion) {
+			// The client loses the reason for a refusal in mid-send.
+			if why := c.provoke(ctx, stream); !hasCode(why, client.ErrorCodeWrongExpectedVersion) {
 				return why
 			}
 			return fmt.Errorf("%w: it broke off an append of %d bytes; is its MaxAppendSize lower?", eventlog.ErrUnavailable, size)
@@ -62,14 +62,22 @@ func expecting(expected eventlog.Expected) client.AppendToStreamOptions {
 	return client.AppendToStreamOptions{ExpectedRevision: client.Revision(uint64(expected))}
 }
 
+// provoke returns the server's refusal of an append that holds no events and
+// expects the impossible. Having so little to send, it nearly always gets to hear it.
+func (c *connection) provoke(ctx context.Context, stream string) (err error) {
+	for range 20 {
+		if _, err = c.client.AppendToStream(ctx, stream, expecting(unreachable)); !errors.Is(err, io.EOF) {
+			break
+		}
+	}
+	return cmp.Or(err, errors.New("the server accepted a revision that cannot be"))
+}
+
 // Next provokes a conflict, since no read tells the revision of a deleted stream.
 func (c *connection) Next(ctx context.Context, stream string) (uint64, error) {
 	var next uint64
 	err := c.call(ctx, func(ctx context.Context) error {
-		_, err := c.client.AppendToStream(ctx, stream, expecting(unreachable))
-		if err == nil {
-			return errors.New("the server accepted a revision that cannot be")
-		}
+		err := c.provoke(ctx, stream)
 		match := currentRevision.FindStringSubmatch(err.Error())
 		if match == nil {
 			return err

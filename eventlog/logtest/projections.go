@@ -51,6 +51,8 @@ func projectionLives(s *suite) {
 	emitted := pull(s, s.log.Subscribe(s.ctx, output, 0))
 	s.Equal("Seen0", emitted().Type)
 	s.await("running", func() bool { return s.projection().Running() })
+	seen := s.read(s.name)[0].Position
+	s.await("its position", func() bool { return !seen.After(s.projection().Position) })
 
 	s.command(eventlog.Disable, eventlog.Projection.Stopped)
 	s.write(s.name, 1)

@@ -1,0 +1,184 @@
+package esdb
+
+import (
+	"context"
+	"encoding/pem"
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/gossip"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+func TestDialNamesWhatIsWrongWithTLS(t *testing.T) {
+	donor := httptest.NewTLSServer(nil)
+	donor.Close()
+	secure := listen(t, "127.0.0.1:0", grpc.Creds(credentials.NewServerTLSFromCert(&donor.TLS.Certificates[0])))
+	ca := filepath.Join(t.TempDir(), "my ca+1.crt")
+	saved := "\ufeff" + strings.ReplaceAll(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw})), "\n", "\r\n")
+	require.NoError(t, os.WriteFile(ca, []byte(saved), 0o600))
+	url := "esdb://admin:hunter2@" + secure.Addr().String()
+
+	require.NoError(t, write(t.Context(), dial(t, url+"?tlsCaFile="+ca)))
+	require.NoError(t, write(t.Context(), dial(t, url+"?tlsVerifyCert=false")))
+	for url, want := range map[string]struct {
+		err    error
+		remedy string
+	}{
+		url:                                    {eventlog.ErrCertificate, "set tlsCaFile"},
+		url + "?tls=false":                     {eventlog.ErrUnavailable, "remove tls=false"},
+		"esdb://" + newFake(t).Addr().String(): {eventlog.ErrUnavailable, "add tls=false"},
+	} {
+		err := dialError(t, url)
+		require.ErrorIs(t, err, want.err)
+		_, remedy := eventlog.Explain(err)
+		assert.Contains(t, remedy, want.remedy, err)
+	}
+}
+
+func TestDialSendsCredentials(t *testing.T) {
+	f := newFake(t)
+	f.set(func() {
+		f.refuse = func(call grpc.ServerStream) error {
+			if strings.Join(metadata.ValueFromIncomingContext(call.Context(), "authorization"), "") == "Basic bWU6cEBzcw==" {
+				return nil
+			}
+			return status.Error(codes.Unauthenticated, "")
+		}
+	})
+	as := func(user string) string { return strings.Replace(f.url(), "//", "//"+user+"@", 1) }
+	require.NoError(t, write(t.Context(), dial(t, as("me:p@ss"))))
+	require.ErrorIs(t, dialError(t, as("me:hunter2")), eventlog.ErrCredentials)
+	require.ErrorContains(t, dialError(t, as("me")), "no password")
+
+	log, err := parse(t, as("me")).WithPassword("p@ss").Dial(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, log.Close())
+	_, err = parse(t, f.url()).WithPassword("p@ss").Dial(t.Context())
+	require.ErrorContains(t, err, "no user")
+}
+
+func TestDialFindsTheLeader(t *testing.T) {
+	for _, loopback := range []string{"127.0.0.1:0", "[::1]:0"} {
+		t.Run(loopback, func(t *testing.T) {
+			leader, follower, broken := listen(t, loopback), listen(t, loopback), listen(t, loopback)
+			follower.follow(leader.Addr())
+			follower.set(func() {
+				follower.members = []*gossip.MemberInfo{follower.member(gossip.MemberInfo_Follower), leader.member(gossip.MemberInfo_Leader)}
+			})
+			broken.refuseAll(status.Error(codes.Unavailable, "Server Is Not Ready"))
+			for _, url := range []string{
+				follower.url(),
+				strings.Replace(follower.url(), "esdb", "kurrentdb+discover", 1),
+				strings.Replace(follower.url(), "//", "//"+broken.Addr().String()+",", 1),
+			} {
+				require.NoError(t, write(t.Context(), dial(t, url)), url)
+			}
+			follower.awaitNoConnection(t)
+			require.ErrorContains(t, dialError(t, strings.Replace(broken.url(), "esdb", "esdb+discover", 1)), "the store is unavailable")
+		})
+	}
+}
+
+func TestDialEndsWithItsContext(t *testing.T) {
+	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	accepted := make(chan net.Conn, 1)
+	go func() {
+		conn, _ := silent.Accept()
+		cancel()
+		accepted <- conn
+	}()
+	// Discovery would go on for longer than the tests may take.
+	_, err = parse(t, "esdb://"+silent.Addr().String()+"?tls=false&gossipTimeout=1h").Dial(ctx)
+	require.ErrorIs(t, err, context.Canceled)
+	require.NoError(t, (<-accepted).Close())
+}
+
+func TestDialTakesSilenceForUnavailable(t *testing.T) {
+	f := newFake(t)
+	f.set(func() {
+		f.refuse = func(call grpc.ServerStream) error { <-call.Context().Done(); return call.Context().Err() }
+	})
+	require.ErrorIs(t, dialError(t, f.url()+"&defaultDeadline=20ms"), eventlog.ErrUnavailable)
+}
+
+func raceDetector() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+func callers(ctx context.Context, log eventlog.Log) []func() error {
+	return []func() error{
+		func() error { return write(ctx, log) },
+		func() error { _, _, err := eventlog.Last(ctx, log, "s"); return err },
+		func() error { _, _, err := eventlog.First(log.Subscribe(ctx, "s", 0)); return err },
+		func() error { _, err := eventlog.Head(ctx, log); return err },
+	}
+}
+
+func TestNothingGrowsOverFailedDialsAndReconnects(t *testing.T) {
+	leader, follower, gone := newFake(t), newFake(t), newFake(t)
+	gone.refuseAll(status.Error(codes.Unavailable, "Server Is Not Ready"))
+	follower.follow(gone.Addr())
+	baseline := goleak.IgnoreCurrent()
+
+	const rounds = 40
+	for round := range rounds {
+		require.ErrorIs(t, dialError(t, gone.url()), eventlog.ErrUnavailable)
+		require.ErrorContains(t, dialError(t, follower.url()), "the leader is "+gone.Addr().String())
+
+		leader.refuseAll(nil)
+		log := dial(t, leader.url())
+		calls := callers(t.Context(), log)
+		if round%2 == 1 && raceDetector() { // See abandon.
+			calls = calls[1:2]
+		}
+		var calling sync.WaitGroup
+		for _, call := range calls {
+			calling.Go(func() {
+				err := call()
+				for ; err == nil; err = call() {
+				}
+				assert.ErrorIs(t, err, eventlog.ErrUnavailable)
+			})
+		}
+		if round%2 == 0 {
+			leader.refuseAll(status.Error(codes.Unavailable, "Server Is Not Ready"))
+		} else {
+			leader.follow(gone.Addr())
+		}
+		calling.Wait()
+		leader.refuseAll(nil)
+		require.ErrorIs(t, write(t.Context(), log), eventlog.ErrUnavailable, "it stays spent")
+		require.NoError(t, log.Close())
+	}
+
+	assert.EqualValues(t, rounds, leader.accepted.Load(), "the client made no connection of its own")
+	assert.EqualValues(t, 2*rounds, gone.accepted.Load())
+	for _, f := range []*fake{leader, follower, gone} {
+		f.awaitNoConnection(t)
+	}
+	for deadline := time.Now().Add(time.Minute); goleak.Find(baseline) != nil && time.Now().Before(deadline); {
+	}
+	goleak.VerifyNone(t, baseline)
+}

@@ -1,0 +1,193 @@
+package esdb
+
+import (
+	"context"
+	"io"
+	"net"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/gossip"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/shared"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/streams"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// fake is a server that misbehaves on cue, in the words of EventStoreDB 23.10.
+type fake struct {
+	streams.UnimplementedStreamsServer
+	net.Listener
+	server *grpc.Server
+	// accepted and open count connections.
+	accepted, open atomic.Int64
+
+	mu sync.Mutex
+	// refuse, if set, is asked about every call on a stream or projection.
+	refuse  func(grpc.ServerStream) error
+	answers []answer
+	asked   []*streams.ReadReq_Options
+	members []*gossip.MemberInfo
+}
+
+// answer is the reply to one read or subscription.
+type answer struct {
+	messages []*streams.ReadResp
+	end      error
+}
+
+func listen(t *testing.T, address string, options ...grpc.ServerOption) *fake {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+	if err != nil && address[0] == '[' {
+		t.Skip("this machine has no IPv6")
+	}
+	require.NoError(t, err)
+	f := &fake{Listener: listener}
+	f.server = grpc.NewServer(append(options, grpc.StreamInterceptor(f.intercept))...)
+	streams.RegisterStreamsServer(f.server, f)
+	gossip.RegisterGossipServer(f.server, gossiper{fake: f})
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = f.server.Serve(f) })
+	t.Cleanup(func() { f.server.Stop(); serving.Wait() })
+	return f
+}
+
+func newFake(t *testing.T) *fake { return listen(t, "127.0.0.1:0") }
+
+func (f *fake) url() string { return "esdb://" + f.Addr().String() + "?tls=false" }
+
+func (f *fake) set(change func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change()
+}
+
+func (f *fake) refuseAll(err error) {
+	f.set(func() { f.refuse = func(grpc.ServerStream) error { return err } })
+}
+
+func (f *fake) follow(leader net.Addr) {
+	host, port, _ := net.SplitHostPort(leader.String())
+	f.set(func() {
+		f.refuse = func(call grpc.ServerStream) error {
+			if len(metadata.ValueFromIncomingContext(call.Context(), "requires-leader")) == 0 {
+				return nil
+			}
+			call.SetTrailer(metadata.Pairs("exception", "not-leader", "leader-endpoint-host", host, "leader-endpoint-port", port))
+			return status.Error(codes.NotFound, "Leader info available")
+		}
+	})
+}
+
+func (f *fake) intercept(server any, call grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	var refuse func(grpc.ServerStream) error
+	if f.set(func() { refuse = f.refuse }); refuse != nil {
+		if err := refuse(call); err != nil {
+			return err
+		}
+	}
+	return handler(server, call)
+}
+
+// Read gives the next answer. With none left, a read finds nothing and a subscription is silent.
+func (f *fake) Read(request *streams.ReadReq, call streams.Streams_ReadServer) error {
+	var next answer
+	f.set(func() {
+		if len(f.answers) > 0 {
+			next, f.answers, f.asked = f.answers[0], f.answers[1:], append(f.asked, request.GetOptions())
+		}
+	})
+	subscribing := request.GetOptions().GetSubscription() != nil
+	if subscribing {
+		_ = call.Send(&streams.ReadResp{Content: &streams.ReadResp_Confirmation{Confirmation: &streams.ReadResp_SubscriptionConfirmation{}}})
+	}
+	for _, message := range next.messages {
+		_ = call.Send(message)
+	}
+	if subscribing && next.end == nil {
+		<-call.Context().Done()
+	}
+	return next.end
+}
+
+func (f *fake) Append(call streams.Streams_AppendServer) error {
+	for {
+		if _, err := call.Recv(); err == io.EOF { //nolint:errorlint // gRPC returns it bare.
+			return call.SendAndClose(&streams.AppendResp{Result: &streams.AppendResp_Success_{Success: &streams.AppendResp_Success{}}})
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+type gossiper struct {
+	gossip.UnimplementedGossipServer
+	fake *fake
+}
+
+func (g gossiper) Read(context.Context, *shared.Empty) (*gossip.ClusterInfo, error) {
+	info := &gossip.ClusterInfo{}
+	g.fake.set(func() { info.Members = g.fake.members })
+	return info, nil
+}
+
+func (f *fake) member(state gossip.MemberInfo_VNodeState) *gossip.MemberInfo {
+	host, port, _ := net.SplitHostPort(f.Addr().String())
+	number, _ := strconv.ParseUint(port, 10, 16)
+	return &gossip.MemberInfo{State: state, IsAlive: true, HttpEndPoint: &gossip.EndPoint{Address: host, Port: uint32(number)}}
+}
+
+func (f *fake) Accept() (net.Conn, error) {
+	conn, err := f.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	f.accepted.Add(1)
+	f.open.Add(1)
+	return counted{conn, sync.OnceFunc(func() { f.open.Add(-1) })}, nil
+}
+
+type counted struct {
+	net.Conn
+	closed func()
+}
+
+func (c counted) Close() error { c.closed(); return c.Conn.Close() }
+
+func (f *fake) awaitNoConnection(t *testing.T) {
+	t.Helper()
+	require.Eventually(t, func() bool { return f.open.Load() == 0 }, time.Minute, time.Millisecond)
+}
+
+func dial(t *testing.T, connectionString string) eventlog.Log {
+	t.Helper()
+	log, err := parse(t, connectionString).Dial(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, log.Close()) })
+	return log
+}
+
+func dialError(t *testing.T, connectionString string) error {
+	t.Helper()
+	_, err := parse(t, connectionString).Dial(t.Context())
+	require.Error(t, err)
+	require.NotContains(t, err.Error(), "hunter2")
+	return err
+}
+
+func write(ctx context.Context, log eventlog.Log) error {
+	_, err := log.Append(ctx, "s", eventlog.Any, eventlog.Event{Type: "T"})
+	return err
+}
