@@ -137,6 +137,9 @@ func (p *projection) claim(t *txn, s stream) error {
 			return nil
 		}
 	}
-	_, err := putMetadata(t, s.name, eventlog.Retention{TruncateBefore: uint64(s.last + 1)})
+	_, err := putMetadata(t, s.name, struct {
+		eventlog.Retention
+		ACL struct{} `json:"$acl"`
+	}{Retention: eventlog.Retention{TruncateBefore: uint64(s.last + 1)}})
 	return err
 }

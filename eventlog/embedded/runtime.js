@@ -15,6 +15,18 @@
   };
   const isObject = (value) => Object(value) === value;
 
+  // A real server's encoder ignores toJSON, and fails on what JSON cannot hold.
+  const encode = (root) => stringify(root, function (key) {
+    const value = this[key];
+    switch (typeof value) {
+      case "bigint": return String(value);
+      case "function": throw new TypeError("a function cannot be written as JSON");
+      case "number": if (!isFinite(value)) throw new TypeError(`${value} cannot be written as JSON`);
+    }
+    if (!lazy.isPrototypeOf(value)) return value;
+    return { ...value, body: value.body, data: value.data, metadata: value.metadata, linkMetadata: null };
+  });
+
   function when(given) {
     for (const [name, handler] of Object.entries(given)) {
       if (typeof handler !== "function") continue;
@@ -22,7 +34,7 @@
       if (name === "$init") init = handler;
       else if (name === "$any") any = handler;
       else handlers.set(name, handler);
-      // As on a real server, a type that is listed after $any turns $any off.
+      // As on a real server, a type listed after $any turns $any off, and one before it is a fault.
       if (name !== "$init") allEvents = name === "$any";
     }
     return refusing({}, "transformBy filterBy outputState outputTo");
@@ -49,13 +61,13 @@
     if (arguments.length === 4) {
       if (!isObject(metadata)) throw new TypeError("object expected (Parameter 'metadata')");
       for (const key of Object.keys(metadata)) {
-        const value = stringify(metadata[key]);
+        const value = encode(metadata[key]);
         if (value === undefined || key === "$causedBy") continue;
         members += `,${stringify(key)}:${value}`;
         correlated ||= key === "$correlationId";
       }
     }
-    collect(stream, type, stringify(body) ?? "{}", members, correlated);
+    collect(stream, type, encode(body), members, correlated);
   }
 
   // Bodies and metadata are parsed when first read, and it is the reading that throws.
@@ -75,6 +87,7 @@
   return {
     loaded() {
       if (!sourced) throw new Error("the script names no source: call fromAll()");
+      if (allEvents && handlers.size) throw new Error("Both AllEvents and specific event filters cannot be set");
       globalThis.emit = emit;
     },
     restore(saved) {
@@ -89,7 +102,7 @@
         linkMetadataRaw: null, isJson, category: null, sequenceNumber,
       });
       if (next !== undefined) state = next;
-      return stringify(state) ?? "null";
+      return encode(state) ?? "null";
     },
   };
 })

@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"context"
+	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,8 +13,6 @@ import (
 	"github.com/dop251/goja/parser"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
-
-	_ "embed"
 )
 
 // scriptLimit is the time that a script has to load, or for one event. It is
@@ -105,7 +104,11 @@ func (s *script) explain(err error) (plain error) {
 		return errors.New("the script's calls nest too deeply")
 	}
 	defer func() {
-		if recover() != nil {
+		switch cause := recover().(type) {
+		case nil:
+		case *goja.InterruptedError:
+			plain = cause
+		default:
 			plain = errors.New("the script threw a value that has no text")
 		}
 	}()

@@ -20,7 +20,11 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-const fileName = "log.db"
+const (
+	fileName = "log.db"
+	// tryOnce is the shortest wait for the file's lock. Zero would wait for ever.
+	tryOnce = time.Nanosecond
+)
 
 var errClosed = fmt.Errorf("%w: the embedded store or the connection to it is closed", eventlog.ErrUnavailable)
 
@@ -68,14 +72,16 @@ func Open(dir string, options ...Option) (*Store, error) {
 }
 
 func (s *Store) open(dir string) error {
-	err := os.MkdirAll(dir, 0o750)
-	if err != nil {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	// The shortest timeout tries the file's lock once; none would wait for ever.
-	s.db, err = bbolt.Open(filepath.Join(dir, fileName), 0o600, &bbolt.Options{
-		Timeout: 1, NoSync: s.noSync, NoGrowSync: s.noSync, NoStatistics: true, FreelistType: bbolt.FreelistMapType,
-	})
+	path := filepath.Join(dir, fileName)
+	err := checkLength(path)
+	if err == nil {
+		s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{
+			Timeout: tryOnce, NoSync: s.noSync, NoGrowSync: s.noSync, NoStatistics: true, FreelistType: bbolt.FreelistMapType,
+		})
+	}
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return errors.New("another process is using it: stop that one, or choose another directory")
 	}
@@ -90,6 +96,24 @@ func (s *Store) open(dir string) error {
 		return errors.Join(err, s.Close())
 	}
 	return nil
+}
+
+// checkLength refuses a file that was copied in part, on which bbolt would crash.
+func checkLength(path string) error {
+	if info, err := os.Stat(path); err != nil || info.Size() == 0 {
+		return nil //nolint:nilerr // Opening it creates it, or says why not.
+	}
+	db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: tryOnce, ReadOnly: true})
+	if err != nil {
+		return err
+	}
+	return errors.Join(db.View(func(tx *bbolt.Tx) error {
+		info, err := os.Stat(path)
+		if err == nil && info.Size() < tx.Size() {
+			return fmt.Errorf("it is cut short, at %d of %d bytes", info.Size(), tx.Size())
+		}
+		return err
+	}), db.Close())
 }
 
 // Close ends every call and projection, and releases the directory.
