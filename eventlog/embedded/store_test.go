@@ -21,7 +21,10 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog/logtest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The clock behind a pattern's timeout belongs to regexp2, and stops by itself.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock"))
+}
 
 type fixture struct {
 	*require.Assertions
