@@ -115,6 +115,9 @@ func (c Config) WithPassword(password string) Config {
 	return c
 }
 
+// User is the name to log in with, or empty.
+func (c Config) User() string { return c.user }
+
 // String gives the connection string without its password.
 func (c Config) String() string { return c.shown }
 

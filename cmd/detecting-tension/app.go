@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"runtime/debug"
+
+	"golang.org/x/term"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/settings"
+)
+
+const program = "detecting-tension"
+
+// command is a struct whose kong tags give its own flags and arguments.
+type command interface {
+	// Help is the text below the summary. It ends in "Example:", a blank line and indented calls.
+	Help() string
+	// Uses is called before parsing, for the flags, and again after: Needs may depend on the arguments.
+	Uses() settings.Use
+	// Run's context ends at SIGINT or SIGTERM. Its error decides the exit status: see [app.report].
+	Run(ctx context.Context, app *app) error
+}
+
+// app is what every command is given.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// log writes to stderr.
+	log      *slog.Logger
+	settings settings.Settings
+}
+
+// errFinding is exit status 1 from a command that has already said why.
+var errFinding = errors.New("the command has reported a finding")
+
+// wrongCallError is exit status 2.
+type wrongCallError struct{ error }
+
+func wrongCallf(format string, args ...any) error {
+	return wrongCallError{fmt.Errorf(format, args...)}
+}
+
+// report prints an error with any remedy, and returns the exit status: 0 fine,
+// 1 a failure or a finding, 2 a wrong call or wrong settings.
+func (a *app) report(err error) int {
+	if err == nil {
+		return 0
+	}
+	if errors.Is(err, errFinding) {
+		return 1
+	}
+	cause, remedy := eventlog.Explain(err)
+	fmt.Fprintf(a.stderr, "%s: %s\n", program, cause)
+	if remedy != "" {
+		fmt.Fprintf(a.stderr, "remedy: %s\n", remedy)
+	}
+	if errors.As(err, new(wrongCallError)) {
+		return 2
+	}
+	return 1
+}
+
+// logger returns a logger by the settings, for stderr or a writer in front of it.
+func (a *app) logger(w io.Writer) *slog.Logger {
+	options := &slog.HandlerOptions{Level: a.settings.LogLevel}
+	if format := a.settings.LogFormat; format == settings.LogText || format == settings.LogAuto && isTerminal(a.stderr) {
+		return slog.New(slog.NewTextHandler(w, options))
+	}
+	return slog.New(slog.NewJSONHandler(w, options))
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// stampedVersion is set by the linker: -ldflags "-X main.stampedVersion=v1.2.3".
+var stampedVersion string
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && stampedVersion == "" {
+		return info.Main.Version
+	}
+	return stampedVersion
+}

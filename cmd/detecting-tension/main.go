@@ -1,0 +1,26 @@
+// Command detecting-tension tells a batching producer when its consumer has run dry.
+// This package is wiring only, with a file a command.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+// commands has a field for each [command].
+type commands struct {
+	Version kong.VersionFlag `help:"Print the version."`
+
+	Config configCommand `cmd:"" help:"Print the settings in force, and where each came from."`
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// Once the first signal has ended the context, a second one kills.
+	context.AfterFunc(ctx, stop)
+	os.Exit(execute(ctx, &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}, os.Args[1:], os.Environ()))
+}

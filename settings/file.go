@@ -1,0 +1,181 @@
+package settings
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/detecting-tension/detecting-tension/input"
+)
+
+// The limits of one list and one mapping, which bound the work that aliases can ask for.
+const (
+	maxItems = 1000
+	maxKeys  = 100
+)
+
+// file walks the settings file as YAML's nodes, which keep each value's line and its text as typed.
+type file struct {
+	*loader
+	path string
+}
+
+func (l *loader) readConfig(path string) {
+	data, ok := l.readFile("config", path)
+	if !ok {
+		return
+	}
+	f, decoder := file{l, path}, yaml.NewDecoder(bytes.NewReader(data))
+	for read := false; ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return
+		case err != nil && strings.Contains(err.Error(), "unknown anchor"): // That message quotes the value, which may be a secret.
+			l.faultAt("config", path, "a value begins with * and names no anchor: put it in quotes")
+			return
+		case err != nil:
+			l.faultAt("config", path, "is not YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return
+		case null(document.Content[0]):
+		case read:
+			l.faultAt("config", f.at(&document), "a second YAML document begins here: keep one")
+			return
+		default:
+			read = true
+			f.readSettings(document.Content[0])
+		}
+	}
+}
+
+func (f file) readSettings(root *yaml.Node) {
+	keys := slices.DeleteFunc(f.use.allKeys(), func(key Key) bool { return key.Name == "config" })
+	var names []string
+	for _, key := range keys {
+		names = append(names, key.Name)
+	}
+	for _, field := range f.mapping("config", "", root, append(names, "routes")) {
+		switch {
+		case null(field.value):
+		case field.name != "routes":
+			key := keys[slices.Index(names, field.name)]
+			f.offer(key, f.values(key, field.value))
+		case f.use.takes(Routes):
+			f.routesSource = field.source
+			for i, item := range f.list("routes", field.value) {
+				f.readRoute(fmt.Sprintf("routes[%d]", i+1), item)
+			}
+		}
+	}
+}
+
+func (f file) values(key Key, node *yaml.Node) []value {
+	items := []*yaml.Node{node}
+	if node.Kind == yaml.SequenceNode && key.Repeats {
+		items = f.list(key.Name, node)
+	}
+	var values []value
+	for _, item := range items {
+		if text, ok := f.scalar(key.Name, item); ok {
+			values = append(values, value{text, f.at(item), byFile})
+		}
+	}
+	return values
+}
+
+func (f file) readRoute(key string, node *yaml.Node) {
+	route, before := sourcedRoute{key: key, source: f.at(node)}, len(f.faults)
+	for _, field := range f.mapping(key, key+".", node, []string{"stream", "type", "where", "input"}) {
+		name := key + "." + field.name
+		switch field.name {
+		case "stream":
+			route.Stream, _ = f.scalar(name, field.value)
+		case "type":
+			route.Type, _ = f.scalar(name, field.value)
+		case "input":
+			kind, _ := f.scalar(name, field.value)
+			route.Input = input.Kind(kind)
+		case "where":
+			route.Where = map[string]string{}
+			for _, test := range f.mapping(name, name+".", field.value, nil) {
+				route.Where[test.name], _ = f.scalar(name+"."+test.name, test.value)
+			}
+		}
+	}
+	if len(f.faults) > before {
+		f.routesBroken = true
+		return
+	}
+	f.routes = append(f.routes, route)
+}
+
+type field struct {
+	name, source string
+	value        *yaml.Node
+}
+
+// mapping gives the fields with known names, or with any if known is nil.
+func (f file) mapping(key, prefix string, node *yaml.Node, known []string) []field {
+	if node = resolve(node); !null(node) && (node.Kind != yaml.MappingNode || len(node.Content) > 2*maxKeys) {
+		f.faultAt(key, f.at(node), "must be at most %d pairs such as \"key: value\", with a space after each colon", maxKeys)
+		return nil
+	}
+	var fields []field
+	for pair := range slices.Chunk(node.Content, 2) {
+		name, ok := f.scalar(key, pair[0])
+		source := f.at(pair[0])
+		switch earlier := slices.IndexFunc(fields, func(f field) bool { return f.name == name }); {
+		case !ok:
+		case earlier >= 0:
+			f.faultAt(prefix+name, source, "is already set at %s", fields[earlier].source)
+		case known == nil || slices.Contains(known, name):
+			fields = append(fields, field{name, source, resolve(pair[1])})
+		default:
+			name, _, _ = strings.Cut(name, ":") // With no space after the colon, the value is part of the key.
+			if meant := suggest(name, known); meant != "" {
+				f.faultAt(prefix+name, source, "unknown key: did you mean \"%s: ...\"?", meant)
+			} else {
+				f.faultAt(prefix+name, source, "unknown key: the keys are %s", strings.Join(known, ", "))
+			}
+		}
+	}
+	return fields
+}
+
+func (f file) list(key string, node *yaml.Node) []*yaml.Node {
+	if node.Kind != yaml.SequenceNode || len(node.Content) == 0 || len(node.Content) > maxItems {
+		f.faultAt(key, f.at(node), "must be a list of 1 to %d items", maxItems)
+		return nil
+	}
+	return node.Content
+}
+
+func (f file) scalar(key string, node *yaml.Node) (string, bool) {
+	switch node = resolve(node); {
+	case node.Kind != yaml.ScalarNode || !strings.HasPrefix(node.Tag, "!!"):
+		f.faultAt(key, f.at(node), "must be one value: put it in quotes if it begins with {, [ or !")
+	case null(node):
+		f.faultAt(key, f.at(node), "has no value")
+	case !plain(strings.TrimRight(node.Value, "\n")):
+		f.faultAt(key, f.at(node), notPlain)
+	default:
+		return strings.TrimRight(node.Value, "\n"), true // A block scalar ends in a line break.
+	}
+	return "", false
+}
+
+func (f file) at(node *yaml.Node) string { return fmt.Sprintf("%s:%d", f.path, node.Line) }
+
+func null(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
