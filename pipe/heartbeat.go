@@ -21,11 +21,8 @@ var ErrSilent = errors.New("the subscription is silent")
 
 // heartbeat measures the lag, and ends a run that has stopped moving. It leaves
 // a slow append alone, since the sink has its own deadlines.
-func (r *Run) heartbeat(ctx context.Context, source Source) error {
-	var (
-		done  = r.done.Load()
-		moved = time.Now()
-	)
+func (r *Run) heartbeat(ctx context.Context, source Source, done *junction.Cursor) error {
+	moved := time.Now()
 	for {
 		since, waiting, err := r.measure(ctx, source, *done)
 		switch now := r.done.Load(); {

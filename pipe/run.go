@@ -103,7 +103,7 @@ func (r *Run) Pump(ctx context.Context, source Source) error {
 			}
 		})
 	})
-	group.Go(func() error { return r.heartbeat(reading, source) })
+	group.Go(func() error { return r.heartbeat(reading, source, &from) })
 
 	writing, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
