@@ -173,25 +173,33 @@ func (s *Sink) look(ctx context.Context) error {
 }
 
 func (s *Sink) readTail(ctx context.Context) (Tail, error) {
+	tail, err := tailOf(ctx, s.store, s.stream.Name)
+	if err != nil || tail.Last == nil {
+		return tail, s.explain(err)
+	}
+	return tail, s.stream.Admits(*tail.Last)
+}
+
+func tailOf(ctx context.Context, store Store, stream string) (Tail, error) {
 	ctx, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
-	record, ok, err := eventlog.Last(ctx, s.store, s.stream.Name)
+	record, ok, err := eventlog.Last(ctx, store, stream)
 	if err == nil && !ok {
 		// The stream may be missing, or only look so. Reading again afterwards
 		// keeps a first output that came in between from passing for a lost one.
 		var next uint64
-		if next, err = s.store.Next(ctx, s.stream.Name); err == nil && next > 0 {
-			record, ok, err = eventlog.Last(ctx, s.store, s.stream.Name)
+		if next, err = store.Next(ctx, stream); err == nil && next > 0 {
+			record, ok, err = eventlog.Last(ctx, store, stream)
 		}
 		if err == nil && !ok {
 			return Tail{Next: next}, nil
 		}
 	}
 	if err != nil {
-		return Tail{}, s.explain(err)
+		return Tail{}, err
 	}
 	last := Decode(record)
-	return Tail{Next: last.Revision + 1, Last: &last}, s.stream.Admits(last)
+	return Tail{Next: last.Revision + 1, Last: &last}, nil
 }
 
 // Admits refuses an output that shows the stream to be another node's, or of another type.
