@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,22 @@ type Batch struct {
 	State     State
 	// Level is set once the run has caught up.
 	Level bool
+}
+
+// All gives each input with the one of Outputs that it caused, or nil.
+func (b Batch) All() iter.Seq2[*Folded, *output.Tensed] {
+	return func(yield func(*Folded, *output.Tensed) bool) {
+		outputs := b.Outputs
+		for i := range b.Inputs {
+			var caused *output.Tensed
+			if len(outputs) > 0 && outputs[0].Cause.Position == b.Inputs[i].Origin.Position {
+				caused, outputs = &outputs[0], outputs[1:]
+			}
+			if !yield(&b.Inputs[i], caused) {
+				return
+			}
+		}
+	}
 }
 
 // Observer hears from a run, on any goroutine. It must not block.
