@@ -15,7 +15,11 @@ import (
 type commands struct {
 	Version kong.VersionFlag `help:"Print the version."`
 
-	Config configCommand `cmd:"" help:"Print the settings in force, and where each came from."`
+	Run     runCommand     `cmd:"" help:"Run the service."`
+	Status  statusCommand  `cmd:"" help:"Show the status of running services."`
+	Suspend suspendCommand `cmd:"" help:"Make running services flush and hold."`
+	Resume  resumeCommand  `cmd:"" help:"Make suspended services go on."`
+	Config  configCommand  `cmd:"" help:"Print the settings in force, and where each came from."`
 }
 
 func main() {

@@ -33,7 +33,7 @@ const (
 type Service interface {
 	Status() supervisor.Status
 	Suspend(ctx context.Context) error
-	Resume(ctx context.Context) error
+	Resume() error
 }
 
 // Server is the HTTP interface of one service.
@@ -97,7 +97,7 @@ func (s *Server) routes(service Service) http.Handler {
 		http.Error(w, string(state), code)
 	})
 	mux.Handle("POST /suspend", s.control(service, service.Suspend))
-	mux.Handle("POST /resume", s.control(service, service.Resume))
+	mux.Handle("POST /resume", s.control(service, func(ctx context.Context) error { return resume(ctx, service) }))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", page.Policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -130,6 +130,15 @@ func (s *Server) control(service Service, act func(context.Context) error) http.
 			show(w, service.Status())
 		}
 	}
+}
+
+// resume waits for the state to move, so that the answer is not still "suspended".
+func resume(ctx context.Context, service Service) error {
+	err := service.Resume()
+	for err == nil && ctx.Err() == nil && service.Status().State == supervisor.Suspended {
+		time.Sleep(5 * time.Millisecond)
+	}
+	return err
 }
 
 // bears compares digests, so that the time taken tells not even the token's length.

@@ -34,7 +34,9 @@ type Request struct {
 func Status() Request { return Request{http.MethodGet, "status", "", 3 * time.Second} }
 
 // Suspend asks the process to flush and hold.
-func Suspend(token string) Request { return Request{http.MethodPost, "suspend", token, 15 * time.Second} }
+func Suspend(token string) Request {
+	return Request{http.MethodPost, "suspend", token, 15 * time.Second}
+}
 
 // Resume asks a suspended process to go on.
 func Resume(token string) Request { return Request{http.MethodPost, "resume", token, 15 * time.Second} }

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"net"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/internal/web"
+	"github.com/detecting-tension/detecting-tension/internal/web/notify"
+	"github.com/detecting-tension/detecting-tension/settings"
+)
+
+type runCommand struct{}
+
+func (runCommand) Help() string {
+	return `Follows upstream and appends the outputs until SIGTERM or Ctrl-C, then flushes and exits 0.
+A store that is down is waited for. Probes, metrics and the live page are on the listen address.
+
+Example:
+
+	detecting-tension run --store 'esdb://localhost:2113?tls=false' --node node_1`
+}
+
+func (runCommand) Uses() settings.Use {
+	return settings.Use{Takes: settings.All, Needs: settings.Store | settings.Node}
+}
+
+func (runCommand) Run(ctx context.Context, app *app) error {
+	listener, err := app.listen(ctx)
+	if err != nil {
+		return err
+	}
+	app.log.Info("listening", "address", listener.Addr().String(), "node", app.settings.Node, "store", app.settings.Store.String(), "version", version())
+	return app.serve(ctx, listener, app.settings.Store.Dial)
+}
+
+// listen binds the address of the settings, for [app.serve].
+func (a *app) listen(ctx context.Context) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", a.settings.Listen)
+	if err != nil {
+		return nil, &eventlog.Problem{Cause: err, Remedy: "give a free address of this host with --listen"}
+	}
+	return listener, nil
+}
+
+// serve runs the service of the settings until the context ends, and closes the
+// listener. HTTP and the notifier outlive the pipeline, so that they tell of its stop.
+func (a *app) serve(ctx context.Context, listener net.Listener, dial eventlog.Dialer, watchers ...supervisor.Watcher) error {
+	telling, done := context.WithCancel(context.WithoutCancel(ctx))
+	group, ctx := errgroup.WithContext(ctx)
+	if a.settings.NotifyURL != "" {
+		notifier := notify.New(a.settings.NotifyURL, a.log)
+		watchers = append(watchers, notifier)
+		group.Go(func() error {
+			notifier.Run(telling)
+			return nil
+		})
+	}
+	server := web.New(a.settings.Token, version(), a.log)
+	service := supervisor.New(supervisor.Config{
+		Dial: dial, Flow: a.settings.Flow(), Junction: a.settings.Junction, Logger: a.log, Watchers: append(server.Watchers(), watchers...),
+	})
+	group.Go(func() error { return server.Serve(telling, listener, service) })
+	service.Run(ctx)
+	done()
+	return group.Wait()
+}
