@@ -1,31 +1,100 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"flag"
+	"fmt"
+	"net"
 	"os/exec"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
+	"github.com/google/uuid"
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/teststore"
 )
 
 var update = flag.Bool("update", false, "rewrite the files that the scripts compare with")
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){program: main}) }
 
-// TestScripts runs testdata/script/*.txtar. Beside testscript's own commands they have:
+// TestScripts runs testdata/script/*.txtar. Each has a running store at $STORE, a
+// node id of its own in $NODE, and a free loopback address in $ADDR. The store may
+// be a shared server, so a script puts $NODE in the names of its upstream streams.
+// Beside testscript's own commands there are:
 //
-//	exits N COMMAND ARG...    exec, and require that exit status
+//	exits N COMMAND ARG...       exec, and require that exit status
+//	append STREAM TYPE [BODY]    append one event
+//	await STREAM N               wait for N events, then print all there are as "TYPE BODY"
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
 		UpdateScripts:       *update,
 		RequireExplicitExec: true,
+		Setup:               setup,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits,
+			"exits":  exits,
+			"append": appendEvent,
+			"await":  await,
 		},
 	})
+}
+
+// scriptLog is the key of a script's connection to its store.
+type scriptLog struct{}
+
+func setup(env *testscript.Env) error {
+	t := env.T().(testing.TB)
+	store := teststore.Serve(t)
+	env.Values[scriptLog{}] = store.Log(t)
+	env.Setenv("STORE", store.URL)
+	env.Setenv("NODE", teststore.Name(t))
+	env.Setenv("GORACE", "atexit_sleep_ms=0") // Or each command takes a second under the race detector.
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	env.Setenv("ADDR", listener.Addr().String())
+	return listener.Close()
+}
+
+func appendEvent(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) < 2 || len(args) > 3 {
+		ts.Fatalf("usage: append STREAM TYPE [BODY]")
+	}
+	body := cmp.Or(strings.Join(args[2:], ""), "{}")
+	event := eventlog.Event{ID: uuid.New(), Type: args[1], JSON: true, Data: []byte(body)}
+	_, err := ts.Value(scriptLog{}).(eventlog.Log).Append(context.Background(), args[0], eventlog.Any, event)
+	ts.Check(err)
+}
+
+func await(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) != 2 {
+		ts.Fatalf("usage: await STREAM N")
+	}
+	want, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		var lines []string
+		for record, err := range ts.Value(scriptLog{}).(eventlog.Log).Read(ctx, args[0], eventlog.Range{}) {
+			if err != nil {
+				ts.Fatalf("waiting for %d events in %s: %v", want, args[0], err)
+			}
+			lines = append(lines, fmt.Sprintf("%s %s\n", record.Type, record.Data))
+		}
+		if len(lines) >= want {
+			fmt.Fprint(ts.Stdout(), strings.Join(lines, ""))
+			return
+		}
+	}
 }
 
 func exits(ts *testscript.TestScript, negated bool, args []string) {
