@@ -121,8 +121,12 @@ type field struct {
 
 // mapping gives the fields with known names, or with any if known is nil.
 func (f file) mapping(key, prefix string, node *yaml.Node, known []string) []field {
-	if node = resolve(node); !null(node) && (node.Kind != yaml.MappingNode || len(node.Content) > 2*maxKeys) {
-		f.faultAt(key, f.at(node), "must be at most %d pairs such as \"key: value\", with a space after each colon", maxKeys)
+	switch node = resolve(node); {
+	case node.Kind != yaml.MappingNode:
+		f.faultAt(key, f.at(node), `must be pairs such as "key: value", with a space after each colon`)
+		return nil
+	case len(node.Content) > 2*maxKeys:
+		f.faultAt(key, f.at(node), "has more than %d keys", maxKeys)
 		return nil
 	}
 	var fields []field

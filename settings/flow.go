@@ -32,7 +32,7 @@ func (l *loader) flow() pipe.Flow {
 		l.fault("output-stream", "%q is a prefix: name one stream", l.text("output-stream"))
 	}
 
-	routes := l.validRoutes()
+	routes := l.validRoutes(node)
 	var bare []junction.Route
 	for _, route := range routes {
 		bare = append(bare, route.Route)
@@ -47,7 +47,7 @@ func (l *loader) flow() pipe.Flow {
 }
 
 // validRoutes gives the file's routes or else the default ones, less those at fault.
-func (l *loader) validRoutes() []sourcedRoute {
+func (l *loader) validRoutes(node string) []sourcedRoute {
 	var routes []sourcedRoute
 	for _, key := range []string{"staging-stream", "consensus-stream"} {
 		if l.routesSource != "" {
@@ -61,7 +61,7 @@ func (l *loader) validRoutes() []sourcedRoute {
 			if key == "consensus-stream" {
 				staging, consensus = consensus, staging
 			}
-			if err := junction.ValidateStream(v.text); err != nil {
+			if err := junction.ValidateStream(junction.ForNode(v.text, node)); err != nil {
 				l.faultAt(key, v.source, "%v", err)
 				continue
 			}
@@ -73,7 +73,9 @@ func (l *loader) validRoutes() []sourcedRoute {
 	missing := slices.Clone(input.Kinds())
 	for _, route := range l.routes {
 		missing = slices.DeleteFunc(missing, func(kind input.Kind) bool { return kind == route.Input })
-		if err := route.Validate(); err != nil {
+		applied := route.Route
+		applied.Stream = junction.ForNode(route.Stream, node)
+		if err := applied.Validate(); err != nil {
 			for message := range strings.SplitSeq(err.Error(), "\n") {
 				l.faultAt(route.key, route.source, "%s", message)
 			}

@@ -206,7 +206,9 @@ func (l *loader) readSecret(key string) string {
 	secret := strings.Trim(string(data), "\r\n")
 	if err != nil || !plain(secret) {
 		l.fault(key, "the file must be one line of UTF-8 text, with no control character")
-	} else if strings.TrimSpace(secret) == "" {
+		return ""
+	}
+	if strings.TrimSpace(secret) == "" {
 		l.fault(key, "the file is empty")
 	}
 	return secret

@@ -29,7 +29,7 @@ const (
 
 // Settings have been checked. Token and NotifyURL are secrets: show [Settings.Lines] instead.
 type Settings struct {
-	// Store has the password of password-file. It is zero unless HasStore.
+	// Store has the password of password-file. It cannot be dialled unless HasStore.
 	Store    esdb.Config
 	HasStore bool
 	Node     string
@@ -61,9 +61,7 @@ func (l *loader) settings() Settings {
 			l.faultAt(key.Name, "", "is missing: give --%s, %s, or \"%[1]s:\" in the settings file", key.Name, key.Variable())
 		}
 	}
-	if s.HasStore {
-		s.Store = l.store()
-	}
+	s.Store = l.store()
 	s.flow = l.flow()
 	s.Junction = oneOf(l, "junction", junction.Projection, junction.Direct)
 	s.Listen = l.listen()
@@ -87,7 +85,7 @@ func oneOf[T ~string](l *loader, key string, choices ...T) T {
 
 func (l *loader) store() esdb.Config {
 	store, err := esdb.Parse(l.text("store"))
-	if err != nil {
+	if err != nil && l.text("store") != "" {
 		l.fault("store", "%v", err)
 	}
 	if l.text("password-file") == "" {

@@ -1,0 +1,114 @@
+package settings_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/detecting-tension/detecting-tension/settings"
+)
+
+// Each call has exactly one fault, which begins as given and shows no secret.
+func TestFaults(t *testing.T) {
+	changed := func(old, text string) call { return call{file: strings.Replace(routes, old, text, 1)} }
+	for _, test := range []struct {
+		call call
+		want string
+	}{
+		{call{use: settings.Use{Needs: settings.Store}}, "store: is missing: give --store, TENSION_STORE"},
+		{call{use: settings.Use{Needs: settings.Node}, flags: "node="}, "node: is missing"},
+		{call{flags: "node=a node=b"}, "node (--node): takes one value, and has 2"},
+		{call{flags: "node=a\x1b"}, "node (--node): holds a line break"},
+		{call{environ: "TENSION_NODE=\xff"}, "node (TENSION_NODE): holds a line break"},
+		{call{environ: "TENSION_NODES=a"}, "TENSION_NODES (environment): is no setting: did you mean TENSION_NODE?"},
+		{call{environ: "TENSION_PASSWORD=hunter2"}, "TENSION_PASSWORD (environment): is no setting: did you mean TENSION_PASSWORD_FILE?"},
+		{call{environ: "TENSION_ROUTES=x"}, "routes (TENSION_ROUTES): can be given only in the settings file"},
+		{call{flags: "rule=lazy"}, `rule (--rule): "lazy" is none of [pull eager]`},
+		{call{flags: "log-level=loud"}, `log-level (--log-level): "loud" is none of`},
+		{call{flags: "listen=8080"}, `listen (--listen): "8080" is not an address`},
+		{call{flags: "listen=:70000"}, `listen (--listen): ":70000" is not an address`},
+
+		{call{flags: "store=http://admin:hunter2@h"}, "store (--store): the connection string must begin"},
+		{call{flags: "store=esdb://h password-file=secret"}, "password-file (--password-file): needs a user"},
+		{call{flags: "store=esdb://a@h password-file=hunter2"}, "password-file (--password-file): the file cannot be read: "},
+		{call{flags: "store=esdb://a@h password-file=secret", secret: "\n"}, "password-file (--password-file): the file is empty"},
+		{call{flags: "token-file=secret", secret: "hunter2\nhunter2"}, "token-file (--token-file): the file must be one line"},
+		{call{flags: "token-file=secret", secret: "hunter2\xe9"}, "token-file (--token-file): the file must be one line"},
+		{call{flags: "token-file=secret token=hunter2"}, "token-file (--token-file): cannot be used with token (--token)"},
+		{call{flags: "token=hunter2é"}, "token (--token): the token must be ASCII"},
+		{call{flags: "notify-url=h/hunter2"}, "notify-url (--notify-url): must be a URL"},
+		{call{flags: "notify-url=https://h/%hunter2"}, "notify-url (--notify-url): must be a URL"},
+
+		{call{flags: "consensus-stream=$ce-blocks"}, `consensus-stream (--consensus-stream): "$ce-blocks" holds links, which can come out of order: write "blocks-*"`},
+		{call{environ: "TENSION_STAGING_STREAM=a,,b"}, "staging-stream (TENSION_STAGING_STREAM): the stream's name is empty"},
+		{call{flags: "output-stream=$all"}, `output-stream (--output-stream): "$all" begins with $`},
+		{call{flags: "node=$n output-stream={node}"}, `output-stream (--output-stream): "$n" begins with $`},
+		{call{flags: "node=$n staging-stream={node}"}, `staging-stream (--staging-stream): "$n" is a system stream`},
+		{call{flags: "output-stream=out-*"}, `output-stream (--output-stream): "out-*" is a prefix`},
+		{call{flags: "output-type="}, "output-type (--output-type): is empty"},
+		{call{flags: "output-stream=maestro_output-x"}, `output-stream (--output-stream): "maestro_output-x" is also read by consensus-stream "maestro_output-*" (default)`},
+		{call{flags: "node=n output-stream=batches-n", file: routes}, `output-stream (--output-stream): "batches-n" is also read by routes[1] "batches-{node}" (t.yaml:2)`},
+		{call{flags: "node=n output-stream=detecting_tension_corrections-n"}, `output-stream (--output-stream): "detecting_tension_corrections-n" is the service's corrections stream`},
+		{call{flags: "staging-stream=detecting_tension_input*"}, `staging-stream (--staging-stream): "detecting_tension_input*" also matches the service's own input stream`},
+		{call{flags: "consensus-stream=detecting_tension_check*"}, `consensus-stream (--consensus-stream): "detecting_tension_check*" also matches the service's own checkpoint stream`},
+
+		{call{flags: "config=missing.yaml"}, "config (--config): missing.yaml cannot be read: "},
+		{call{file: strings.Repeat("#", 1<<20+1)}, "config (TENSION_CONFIG): t.yaml is larger than 1 MiB"},
+		{call{file: "node: a\n\trule: pull"}, "config (t.yaml): is not YAML: line 2"},
+		{call{file: "token: *hunter2"}, "config (t.yaml): a value begins with *"},
+		{call{file: "token:hunter2"}, "config (t.yaml:1): must be pairs"},
+		{call{file: "node: a\n---\nnode: b"}, "config (t.yaml:2): a second YAML document"},
+		{call{file: "\nOutput_Stream: a"}, `Output_Stream (t.yaml:2): unknown key: did you mean "output-stream: ..."?`},
+		{call{file: "{token:hunter2}"}, `token (t.yaml:1): unknown key: did you mean "token: ..."?`},
+		{call{file: "config: other.yaml"}, "config (t.yaml:1): unknown key: the keys are store, "},
+		{call{file: "node: a\nnode: b"}, "node (t.yaml:2): is already set at t.yaml:1"},
+		{call{file: "output-stream: {node}"}, "output-stream (t.yaml:1): must be one value: put it in quotes"},
+		{call{file: "token: !hunter2"}, "token (t.yaml:1): must be one value"},
+		{call{file: "staging-stream: []"}, "staging-stream (t.yaml:1): must be a list of 1 to 1000 items"},
+		{call{file: "routes: &r [*r]"}, "routes[1] (t.yaml:1): must be pairs"},
+
+		{call{flags: "staging-stream=a", file: routes}, "staging-stream (--staging-stream): cannot be used with routes (t.yaml:1)"},
+		{changed("ConsensusReached", "LocalProposalStaged"), "routes (t.yaml:1): no route gives the input [ConsensusReached]"},
+		{changed("type: BatchSealed, ", ""), `routes[1] (t.yaml:2): type "" is empty`},
+		{changed("where", "were"), `routes[2].were (t.yaml:3): unknown key: did you mean "where: ..."?`},
+		{changed(`"{node}"}`, "{node}}"), "routes[2].where.owner.id (t.yaml:3): must be one value: put it in quotes"},
+		{changed(`"{node}"}`, "null}"), "routes[2].where.owner.id (t.yaml:3): has no value"},
+		{changed(`{owner.id: "{node}"}`, ""), "routes[2].where (t.yaml:3): must be pairs"},
+	} {
+		_, err := test.call.load(t)
+		var faults settings.Faults
+		if assert.ErrorAs(t, err, &faults, test.want) && assert.Len(t, faults, 1, test.want) {
+			assert.True(t, strings.HasPrefix(faults[0].String(), test.want), "got  %s\nwant %s", faults[0], test.want)
+			assert.NotContains(t, err.Error(), "hunter2")
+		}
+	}
+}
+
+// Whatever the file holds, Load gives named faults or a flow that does not read its own output.
+func FuzzFile(f *testing.F) {
+	for _, seed := range []string{"", routes, "\ufeffnode: 007\r\nrule: eager", "staging-stream: [&a x, *a]\noutput-stream: x", "? [a]\n: b\n---\n"} {
+		f.Add([]byte(seed))
+	}
+	path := filepath.Join(f.TempDir(), "t.yaml")
+	// Without Store and Token, no other file is read.
+	use := settings.Use{Takes: settings.All &^ (settings.Store | settings.Token)}
+	f.Fuzz(func(t *testing.T, file []byte) {
+		require.NoError(t, os.WriteFile(path, file, 0o600))
+		s, err := settings.Load(use, map[string][]string{"config": {path}}, nil)
+		if err == nil {
+			require.NoError(t, s.Flow().Rule.Validate())
+			require.False(t, s.Flow().Routes.Reads(s.Flow().OutputStream))
+			return
+		}
+		var faults settings.Faults
+		require.ErrorAs(t, err, &faults)
+		for _, fault := range faults {
+			require.NotEmpty(t, fault.Source, fmt.Sprint(fault))
+		}
+	})
+}
