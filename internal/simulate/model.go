@@ -91,6 +91,7 @@ type model struct {
 	// proposals were staged with packed requests in all, and waits are of those that were agreed on.
 	proposals, packed int
 	waits             []time.Duration
+	dry               int
 }
 
 func newModel(scenario Scenario, timer time.Duration) *model {
@@ -131,7 +132,9 @@ func (m *model) advance() step {
 			for _, arrived := range m.taken {
 				m.waits = append(m.waits, now-arrived)
 			}
-			m.taken = nil
+			if m.taken = nil; len(m.inTransit) == 0 {
+				m.dry++
+			}
 			return reached
 		}
 		if len(m.inTransit) > 0 {
@@ -182,6 +185,8 @@ type Result struct {
 	// Proposals were staged, and Fill is their mean share of a full one.
 	Proposals int
 	Fill      float64
+	// Dry blocks ended with nothing in transit.
+	Dry int
 	// Delay is from when a cause was due to when its Tensed reached staging.
 	Delay Spread
 }
@@ -192,7 +197,7 @@ func (m *model) result(end time.Duration) Result {
 		waits = append(waits, end-arrived)
 	}
 	return Result{
-		Elapsed: end, Wait: spread(waits), Left: len(waits) - len(m.waits),
+		Elapsed: end, Dry: m.dry, Wait: spread(waits), Left: len(waits) - len(m.waits),
 		Proposals: m.proposals, Fill: float64(m.packed) / float64(max(1, m.proposals*m.Size)),
 	}
 }
