@@ -20,6 +20,9 @@ type commands struct {
 	Suspend suspendCommand `cmd:"" help:"Make running services flush and hold."`
 	Resume  resumeCommand  `cmd:"" help:"Make suspended services go on."`
 	Config  configCommand  `cmd:"" help:"Print the settings in force, and where each came from."`
+
+	Demo     demoCommand     `cmd:"" help:"Show the service at work, with nothing to set up."`
+	Simulate simulateCommand `cmd:"" help:"Play the service's neighbours, or measure what Tensed gains."`
 }
 
 func main() {

@@ -88,10 +88,10 @@ type model struct {
 	inTransit []proposal
 	taken     proposal
 
-	// proposals were staged with packed requests in all, and waits are of those that were agreed on.
-	proposals, packed int
-	waits             []time.Duration
-	dry               int
+	// proposals were staged with packed requests in all, and dry blocks ended with none in transit.
+	proposals, packed, dry int
+	// The requests that were agreed on, oldest first: when each arrived, and how long it waited.
+	arrivals, waits []time.Duration
 }
 
 func newModel(scenario Scenario, timer time.Duration) *model {
@@ -130,7 +130,7 @@ func (m *model) advance() step {
 	case m.nextHalf():
 		if m.halves++; m.halves%2 == 0 {
 			for _, arrived := range m.taken {
-				m.waits = append(m.waits, now-arrived)
+				m.arrivals, m.waits = append(m.arrivals, arrived), append(m.waits, now-arrived)
 			}
 			if m.taken = nil; len(m.inTransit) == 0 {
 				m.dry++
@@ -182,6 +182,8 @@ type Result struct {
 	// requests were still waiting at the end, and count with their wait so far.
 	Wait Spread
 	Left int
+	// Light is the Wait of those that arrived while the load was less than the consensus can take.
+	Light Spread
 	// Proposals were staged, and Fill is their mean share of a full one.
 	Proposals int
 	Fill      float64
@@ -192,12 +194,18 @@ type Result struct {
 }
 
 func (m *model) result(end time.Duration) Result {
-	waits := slices.Clone(m.waits)
-	for _, arrived := range slices.Concat(m.holding, m.taken, slices.Concat(m.inTransit...)) {
-		waits = append(waits, end-arrived)
+	var waits, light []time.Duration
+	for i, arrived := range slices.Concat(m.arrivals, m.taken, slices.Concat(m.inTransit...), m.holding) {
+		wait := end - arrived
+		if i < len(m.waits) {
+			wait = m.waits[i]
+		}
+		if waits = append(waits, wait); m.Load.share(int(arrived/m.Block)) < 1 {
+			light = append(light, wait)
+		}
 	}
 	return Result{
-		Elapsed: end, Dry: m.dry, Wait: spread(waits), Left: len(waits) - len(m.waits),
+		Elapsed: end, Dry: m.dry, Wait: spread(waits), Left: len(waits) - len(m.waits), Light: spread(light),
 		Proposals: m.proposals, Fill: float64(m.packed) / float64(max(1, m.proposals*m.Size)),
 	}
 }

@@ -18,9 +18,9 @@ func (s Scenario) Narrate(out io.Writer) func(Block) {
 		if block.Arriving != arriving {
 			arriving = block.Arriving
 			if full := float64(s.Size); arriving < full {
-				fmt.Fprintf(out, "\nLIGHT LOAD: about %.3g requests a block, so a proposal would take %s to fill\n", arriving, seconds(time.Duration(full/arriving*float64(s.Block))))
+				fmt.Fprintf(out, "\nLIGHT LOAD: about %.3g requests a block, so a proposal would take %.3gs to fill\n", arriving, full/arriving*s.Block.Seconds())
 			} else {
-				fmt.Fprintf(out, "\nHEAVY LOAD: about %.0f requests a block, so proposals fill by themselves\n", arriving)
+				fmt.Fprintf(out, "\nHEAVY LOAD: about %.0f requests a block, so proposals fill and queue, and no Tensed is needed\n", arriving)
 			}
 		}
 		filled := (block.Wait.Count*width + s.Size - 1) / s.Size
@@ -41,14 +41,14 @@ func (s Scenario) Narrate(out io.Writer) func(Block) {
 // Summarise sets a run beside the same arrivals under the size limit alone.
 func (s Scenario) Summarise(out io.Writer, result Result) error {
 	fmt.Fprintf(out, "\n%d requests and %d Tensed in %s.\n", result.Wait.Count, result.Delay.Count, seconds(result.Elapsed))
-	return table(out, seconds, []Contender{{Name: "with Tensed", Result: result}, {Name: "size alone", Result: s.Unaided(result.Elapsed)}})
+	return s.table(out, seconds, []Contender{{Name: "with Tensed", Result: result}, {Name: "size alone", Result: s.Unaided(result.Elapsed)}})
 }
 
 // Report writes a comparison's results, in blocks, and says who won.
 func (s Scenario) Report(out io.Writer, contenders []Contender) error {
 	blocks := func(d time.Duration) string { return fmt.Sprintf("%.2f", float64(d)/float64(s.Block)) }
 	fmt.Fprintf(out, "\n%s: %d requests, waits in blocks\n", s.Load, contenders[0].Result.Wait.Count)
-	if err := table(out, blocks, contenders); err != nil {
+	if err := s.table(out, blocks, contenders); err != nil {
 		return err
 	}
 	fmt.Fprintf(out, "least median: %s\nleast p99:    %s\n",
@@ -78,12 +78,18 @@ func (s Scenario) winners(contenders []Contender, wait func(Contender) time.Dura
 	return strings.Join(names, " = ")
 }
 
-func table(out io.Writer, unit func(time.Duration) string, contenders []Contender) error {
+func (s Scenario) table(out io.Writer, unit func(time.Duration) string, contenders []Contender) error {
 	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(columns, "policy\tmedian wait\tp99 wait\tstill waiting\tproposals\tfill")
+	row := func(name, light, rest string) {
+		if s.Load == Bursts { // Most requests come in the bursts, and would hide those of the lulls.
+			name += "\t" + light
+		}
+		fmt.Fprintln(columns, name+"\t"+rest)
+	}
+	row("policy", "median wait, light load", "median wait\tp99 wait\tstill waiting\tproposals\tfill")
 	for _, c := range contenders {
 		r := c.Result
-		fmt.Fprintf(columns, "%s\t%s\t%s\t%d\t%d\t%.0f%%\n", c.Name, unit(r.Wait.Median), unit(r.Wait.P99), r.Left, r.Proposals, 100*r.Fill)
+		row(c.Name, unit(r.Light.Median), fmt.Sprintf("%s\t%s\t%d\t%d\t%.0f%%", unit(r.Wait.Median), unit(r.Wait.P99), r.Left, r.Proposals, 100*r.Fill))
 	}
 	return columns.Flush()
 }
