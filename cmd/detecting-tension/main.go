@@ -23,6 +23,7 @@ type commands struct {
 
 	Demo     demoCommand     `cmd:"" help:"Show the service at work, with nothing to set up."`
 	Simulate simulateCommand `cmd:"" help:"Play the service's neighbours, or measure what Tensed gains."`
+	Store    storeCommand    `cmd:"" help:"Run a development store, for trying producers and consumers."`
 }
 
 func main() {
