@@ -59,7 +59,7 @@ func TestFaults(t *testing.T) {
 
 		{call{flags: "config=missing.yaml"}, "config (--config): missing.yaml cannot be read: "},
 		{call{file: strings.Repeat("#", 1<<20+1)}, "config (TENSION_CONFIG): t.yaml is larger than 1 MiB"},
-		{call{file: "node: a\n\trule: pull"}, "config (t.yaml): is not YAML: line 2"},
+		{call{file: "node: a\n\trule: pull"}, "config (t.yaml): is not YAML: line 2: found a tab character that violates indentation; line 2 has a tab"},
 		{call{file: "token: *hunter2"}, "config (t.yaml): a value begins with *"},
 		{call{file: "token:hunter2"}, "config (t.yaml:1): must be pairs"},
 		{call{file: "node: a\n---\nnode: b"}, "config (t.yaml:2): a second YAML document"},

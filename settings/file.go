@@ -40,7 +40,7 @@ func (l *loader) readConfig(path string) {
 			l.faultAt("config", path, "a value begins with * and names no anchor: put it in quotes")
 			return
 		case err != nil:
-			l.faultAt("config", path, "is not YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			l.faultAt("config", path, "is not YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), invisible(data))
 			return
 		case null(document.Content[0]):
 		case read:
@@ -51,6 +51,15 @@ func (l *loader) readConfig(path string) {
 			f.readSettings(document.Content[0])
 		}
 	}
+}
+
+// invisible points to the causes of a syntax error that an editor does not show.
+func invisible(data []byte) string {
+	at := bytes.IndexAny(data, "\t\u00a0")
+	if at < 0 {
+		return ""
+	}
+	return fmt.Sprintf("; line %d has a tab or a no-break space, where YAML wants plain spaces", 1+bytes.Count(data[:at], []byte("\n")))
 }
 
 func (f file) readSettings(root *yaml.Node) {

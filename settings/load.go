@@ -196,20 +196,22 @@ func (l *loader) readFile(key, shown string) ([]byte, bool) {
 	return nil, false
 }
 
-// readSecret leaves out the BOM and the line ends that editors and echo add.
+// readSecret leaves out the BOM, the line ends and the blank lines that editors and echo add.
 func (l *loader) readSecret(key string) string {
 	data, ok := l.readFile(key, "the file")
 	if !ok {
 		return ""
 	}
 	data, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), data)
-	secret := strings.Trim(string(data), "\r\n")
-	if err != nil || !plain(secret) {
-		l.fault(key, "the file must be one line of UTF-8 text, with no control character")
-		return ""
-	}
-	if strings.TrimSpace(secret) == "" {
+	lines := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\r' || r == '\n' })
+	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
+	switch {
+	case len(lines) == 0:
 		l.fault(key, "the file is empty")
+	case err != nil || len(lines) > 1 || !plain(lines[0]):
+		l.fault(key, "the file must be one line of UTF-8 text, with no control character")
+	default:
+		return lines[0]
 	}
-	return secret
+	return ""
 }

@@ -131,7 +131,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 func TestSecretsFromFiles(t *testing.T) {
 	want, err := esdb.Parse("esdb://admin:p%20w%20@h")
 	require.NoError(t, err)
-	for _, secret := range []string{"p w ", "p w \n", "\ufeffp w \r\n\r\n", "\xff\xfep\x00 \x00w\x00 \x00\r\x00\n\x00"} {
+	for _, secret := range []string{"p w ", "p w \n", "\ufeffp w \r\n  \r\n", "\xff\xfep\x00 \x00w\x00 \x00\r\x00\n\x00"} {
 		s := call{flags: "store=esdb://admin:old@h password-file=secret token-file=secret", secret: secret}.must(t)
 		assert.Equal(t, want, s.Store)
 		assert.Equal(t, "p w", s.Token)
