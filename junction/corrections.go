@@ -25,14 +25,9 @@ func correctionRoutes() []Route {
 	}
 }
 
-// Correct mends a node's count in the log, by appending n inputs of a kind, all or none.
+// Correct mends a node's count in the log, by appending n staged or accepted
+// proposals, all or none. n is from 1 to [MaxCorrection].
 func Correct(ctx context.Context, log eventlog.Appender, node string, kind input.Kind, n int) error {
-	if kind != input.LocalProposalStaged && kind != input.LocalProposalAccepted {
-		return fmt.Errorf("%s does not change the count", kind)
-	}
-	if n < 1 || n > MaxCorrection {
-		return fmt.Errorf("a correction is of 1 to %d proposals, not %d", MaxCorrection, n)
-	}
 	events := make([]eventlog.Event, n)
 	for i := range events {
 		events[i] = eventlog.Event{ID: uuid.New(), Type: string(kind), JSON: true, Data: fmt.Appendf(nil, `{"tag":%q,"format":1}`, kind)}

@@ -157,6 +157,10 @@ func (s *Source) Run(ctx context.Context, from Cursor, send func(Step) error) er
 	return group.Wait()
 }
 
+// ErrStillLooking is a store that answers, but did not get through other people's
+// events in the time given. The next call of [Source.Pending] goes on from there.
+var ErrStillLooking = errors.New("the store is slow to filter $all")
+
 // Pending returns when the oldest input after the cursor was written, if there
 // is one. It asks the store afresh, so it sees what a silent subscription hides.
 // It may be called beside Run, from one goroutine.
@@ -173,13 +177,20 @@ func (s *Source) Pending(ctx context.Context, after Cursor) (time.Time, bool, er
 	if after.Position.After(s.idle) {
 		s.idle = after.Position
 	}
-	for record, err := range eventlog.ReadAll(ctx, s.log, s.idle, head, s.table.Prefixes()) {
-		if err != nil {
+	if !head.After(s.idle) {
+		return time.Time{}, false, nil
+	}
+	for message, err := range s.log.SubscribeAll(ctx, s.idle, s.table.Prefixes()) {
+		if errors.Is(err, context.DeadlineExceeded) {
+			return time.Time{}, false, ErrStillLooking
+		} else if err != nil {
 			return time.Time{}, false, err
+		} else if message.Kind == eventlog.CaughtUp {
+			break
+		} else if _, ok := s.table.Match(message.Record); ok {
+			return message.Created, true, nil
 		}
-		if _, ok := s.table.Match(record); ok {
-			return record.Created, true, nil
-		}
+		s.idle = message.Position
 	}
 	s.idle = head
 	return time.Time{}, false, nil

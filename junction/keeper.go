@@ -19,6 +19,8 @@ const (
 	answer = 1500 * time.Millisecond
 	// stallRounds is how many looks may find inputs owed and no progress.
 	stallRounds = 3
+	// changeRounds is how many may find the projection on its way to another state.
+	changeRounds = 10
 	// A repair waits, so that a passing fault mends itself, and then backs off.
 	firstRepair, lastRepair = 2 * time.Second, time.Minute
 )
@@ -35,6 +37,7 @@ type keeper struct {
 	scanned  eventlog.Position
 	revision uint64
 	still    int
+	changing int
 }
 
 func newKeeper(source *Source, guard *guard) *keeper { return &keeper{Source: source, guard: guard} }
@@ -84,6 +87,11 @@ func (k *keeper) judge(ctx context.Context) (projections.Finding, Report) {
 	finding, trouble := k.projection.Inspect(ctx, k.log)
 	if trouble == nil {
 		trouble = finding.Trouble()
+	}
+	if k.changing++; !finding.Changing() {
+		k.changing = 0
+	} else if k.changing < changeRounds {
+		trouble = errBehind
 	}
 	if trouble == nil {
 		trouble = k.progress(ctx, finding.Position)

@@ -14,6 +14,8 @@ const (
 	beat = time.Second
 	// silence is how long the pipe may stand still with an input waiting, or a look go unanswered.
 	silence = 3 * time.Second
+	// crawl takes its place while the store answers, but is overloaded: a restart would only add to that.
+	crawl = 30 * time.Second
 )
 
 // ErrSilent is a subscription that stays open, and gives nothing of what the store holds.
@@ -30,6 +32,7 @@ func (r *Run) heartbeat(ctx context.Context, source Source, done *junction.Curso
 			return ctx.Err()
 		case now == nil || *now != *done || err == nil && !waiting:
 			moved = time.Now()
+		case errors.Is(err, junction.ErrStillLooking) && time.Since(moved) < crawl:
 		case err != nil:
 			return err
 		case time.Since(moved) > silence:
@@ -49,7 +52,7 @@ func (r *Run) heartbeat(ctx context.Context, source Source, done *junction.Curso
 // Hold measures the lag of a run that is not pumped, until that fails or the context ends.
 func (r *Run) Hold(ctx context.Context, source Source) error {
 	for {
-		if _, _, err := r.measure(ctx, source, r.state.Cursor); err != nil {
+		if _, _, err := r.measure(ctx, source, r.state.Cursor); err != nil && !errors.Is(err, junction.ErrStillLooking) {
 			return err
 		}
 		select {

@@ -22,6 +22,11 @@ const missing = "Missing"
 // Missing reports whether the projection is not installed.
 func (f Finding) Missing() bool { return f.Status == missing }
 
+// Changing reports whether the projection is on its way from one state to another.
+func (f Finding) Changing() bool {
+	return f.Status != "" && !f.Missing() && !f.Running() && !f.Stopped() && !f.Faulted()
+}
+
 // Superseded reports whether another version runs in its place.
 func (f Finding) Superseded() bool { return !f.Running() && len(f.Rivals) > 0 }
 

@@ -78,8 +78,8 @@ func (d Definition) Mend(ctx context.Context, store Store, finding Finding, rebu
 		if err := stop(ctx, store, d.Name); err != nil {
 			return err
 		}
-	case !finding.Faulted() && !finding.Stopped():
-		return nil // It is on its way from one state to another.
+	case finding.Changing():
+		return nil
 	}
 	return command(ctx, store, eventlog.Enable, d.Name)
 }

@@ -15,11 +15,14 @@ import (
 type commands struct {
 	Version kong.VersionFlag `help:"Print the version."`
 
-	Run     runCommand     `cmd:"" help:"Run the service."`
-	Status  statusCommand  `cmd:"" help:"Show the status of running services."`
-	Suspend suspendCommand `cmd:"" help:"Make running services flush and hold."`
-	Resume  resumeCommand  `cmd:"" help:"Make suspended services go on."`
-	Config  configCommand  `cmd:"" help:"Print the settings in force, and where each came from."`
+	Run       runCommand       `cmd:"" help:"Run the service."`
+	Status    statusCommand    `cmd:"" help:"Show the status of running services."`
+	Suspend   suspendCommand   `cmd:"" help:"Make running services flush and hold."`
+	Resume    resumeCommand    `cmd:"" help:"Make suspended services go on."`
+	Install   installCommand   `cmd:"" help:"Install the junction projection, and wait until it runs."`
+	Uninstall uninstallCommand `cmd:"" help:"Remove a node's junction projections."`
+	Correct   correctCommand   `cmd:"" help:"Mend a count that has gone wrong."`
+	Config    configCommand    `cmd:"" help:"Print the settings in force, and where each came from."`
 
 	Demo     demoCommand     `cmd:"" help:"Show the service at work, with nothing to set up."`
 	Simulate simulateCommand `cmd:"" help:"Play the service's neighbours, or measure what Tensed gains."`

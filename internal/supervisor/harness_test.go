@@ -6,6 +6,7 @@ import (
 	"flag"
 	"iter"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -31,7 +32,10 @@ const (
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait, so many more can run at once than there are cores.
-	_ = flag.Set("test.parallel", "16")
+	// A real server faults a script that it is too busy to run in time.
+	if os.Getenv(teststore.Variable) == "" {
+		_ = flag.Set("test.parallel", "16")
+	}
 	goleak.VerifyTestMain(m)
 }
 

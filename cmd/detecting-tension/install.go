@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/settings"
+)
+
+type installCommand struct{}
+
+func (installCommand) Help() string {
+	return `Does what run does at its start: creates the junction or starts it again, and disables the node's older ones.
+Use it with an administrator's account when the service's own may not. Give it the service's node and routes.
+
+Example:
+
+	detecting-tension install --store 'esdb://admin@eventstore:2113' --password-file admin.txt --node node_1`
+}
+
+func (installCommand) Uses() settings.Use {
+	return settings.Use{Takes: settings.Store | settings.Flow, Needs: settings.Store | settings.Node}
+}
+
+func (installCommand) Run(ctx context.Context, app *app) error {
+	projection := app.settings.Flow().Routes.Projection()
+	return app.administer(ctx, func(ctx context.Context, log eventlog.Log) error {
+		if err := projection.Install(ctx, log); err != nil {
+			return err
+		}
+		_, err := fmt.Fprintf(app.stdout, "%s is running, and emits to %s\n", projection.Name, projection.Target)
+		return err
+	})
+}

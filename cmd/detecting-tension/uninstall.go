@@ -1,0 +1,36 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/settings"
+)
+
+type uninstallCommand struct{}
+
+func (uninstallCommand) Help() string {
+	return `Removes every junction of the node, whatever its routes, and leaves all streams as they are.
+Stop the service first, or it installs its junction again.
+
+Example:
+
+	detecting-tension uninstall --store 'esdb://localhost:2113?tls=false' --node node_1`
+}
+
+func (uninstallCommand) Uses() settings.Use { return installCommand{}.Uses() }
+
+func (uninstallCommand) Run(ctx context.Context, app *app) error {
+	projection := app.settings.Flow().Routes.Projection()
+	return app.administer(ctx, func(ctx context.Context, log eventlog.Log) error {
+		removed, err := projection.Uninstall(ctx, log)
+		for _, name := range removed {
+			fmt.Fprintln(app.stdout, "removed", name)
+		}
+		if err == nil && len(removed) == 0 {
+			fmt.Fprintf(app.stdout, "nothing is installed for node %q\n", app.settings.Node)
+		}
+		return err
+	})
+}
