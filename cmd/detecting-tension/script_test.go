@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -32,6 +33,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){program: main
 //	exits N COMMAND ARG...       exec, and require that exit status
 //	append STREAM TYPE [BODY]    append one event
 //	await STREAM N               wait for N events, then print all there are as "TYPE BODY"
+//	until REGEXP COMMAND ARG...  exec until stdout matches
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
@@ -42,6 +44,7 @@ func TestScripts(t *testing.T) {
 			"exits":  exits,
 			"append": appendEvent,
 			"await":  await,
+			"until":  until,
 		},
 	})
 }
@@ -95,6 +98,20 @@ func await(ts *testscript.TestScript, negated bool, args []string) {
 			return
 		}
 	}
+}
+
+func until(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) < 2 {
+		ts.Fatalf("usage: until REGEXP COMMAND ARG...")
+	}
+	want := regexp.MustCompile(args[0])
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		_ = ts.Exec(args[1], args[2:]...) // Only what it prints counts.
+		if want.MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+	}
+	ts.Fatalf("stdout never matched %s", want)
 }
 
 func exits(ts *testscript.TestScript, negated bool, args []string) {

@@ -2,6 +2,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,7 +10,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -49,18 +52,27 @@ type Answer struct {
 	*supervisor.Status
 }
 
+// errAddress does not quote the address, which may hold a password.
+var errAddress = errors.New("write one HOST:PORT, or a URL that begins with http:// or https://")
+
 // Parse reads a URL, or an address as the listen setting takes it. One that
 // stands for every interface becomes the loopback.
 func Parse(address string) (*url.URL, error) {
 	bare := !strings.Contains(address, "://")
+	if ip, err := netip.ParseAddr(address); err == nil && ip.Is6() {
+		address = "[" + address + "]"
+	}
 	if bare {
 		address = "http://" + address
 	}
 	base, err := url.Parse(address)
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" {
-		return nil, errors.New("write HOST:PORT, or a URL that begins with http:// or https://") // It may hold a password.
+	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || strings.Contains(base.Host, ",") {
+		return nil, errAddress
 	}
 	host, port := base.Hostname(), base.Port()
+	if _, err := strconv.ParseUint(cmp.Or(port, defaultPort), 10, 16); err != nil {
+		return nil, errAddress
+	}
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
@@ -68,6 +80,7 @@ func Parse(address string) (*url.URL, error) {
 		port = defaultPort
 	}
 	base.Host = strings.TrimSuffix(net.JoinHostPort(host, port), ":")
+	base.Path = strings.TrimSuffix(base.Path, "/status")
 	return base, nil
 }
 

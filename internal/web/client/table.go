@@ -32,14 +32,17 @@ func Table(w io.Writer, answers []Answer, now time.Time) error {
 			note(supervisor.Explanation{Cause: a.Error})
 			continue
 		}
-		lag, last := "unknown", "never"
+		inTransit, lag, last := strconv.FormatInt(a.InTransit, 10), "unknown", "never"
+		if a.State == supervisor.Checking {
+			inTransit, last = "-", "-" // The output stream may not have been read yet.
+		}
 		if a.LagSeconds != nil {
 			lag = time.Duration(*a.LagSeconds * float64(time.Second)).Round(time.Millisecond).String()
 		}
 		if a.LastTensed != nil {
 			last = max(0, now.Sub(a.LastTensed.At)).Round(time.Second).String() + " ago"
 		}
-		cells := []string{a.Address, a.Node, string(a.State), cmp.Or(string(a.Source.Reading), "-"), strconv.FormatInt(a.InTransit, 10), lag, last}
+		cells := []string{a.Address, a.Node, string(a.State), cmp.Or(string(a.Source.Reading), "-"), inTransit, lag, last}
 		for i, cell := range cells {
 			cells[i] = plain(cell)
 		}

@@ -1,0 +1,89 @@
+package client_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/internal/web/client"
+)
+
+func TestParse(t *testing.T) {
+	for address, want := range map[string]string{
+		":8080":                     "http://127.0.0.1:8080",
+		"0.0.0.0:81":                "http://127.0.0.1:81",
+		"[::]:81":                   "http://127.0.0.1:81",
+		"[::1]:81":                  "http://[::1]:81",
+		"fd00::5":                   "http://[fd00::5]:8080",
+		"pod-1":                     "http://pod-1:8080",
+		"http://pod-1:81/":          "http://pod-1:81/",
+		"http://pod-1:81/status":    "http://pod-1:81",
+		"HTTPS://ops.test/tension/": "https://ops.test/tension/",
+	} {
+		base, err := client.Parse(address)
+		require.NoError(t, err, address)
+		assert.Equal(t, want, base.String())
+	}
+	for _, address := range []string{"", "esdb://admin:hunter2@store", "a:hunter2", "a b", "a:1,b:2", "a:99999"} {
+		_, err := client.Parse(address)
+		require.Error(t, err, address)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestOnlyAStatusIsTakenForOne(t *testing.T) {
+	mux := http.NewServeMux()
+	for path, body := range map[string]string{"ready": `{"node":"n","state":"degraded"}`, "starting": `{"node":"n","state":"checking"}`, "other": `{"state":"running"}`} {
+		mux.HandleFunc("/"+path+"/status", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(body)) })
+	}
+	mux.Handle("/moved/status", http.RedirectHandler("/ready/status", http.StatusFound))
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	var services []*url.URL
+	for _, path := range []string{"ready", "starting", "other", "moved"} {
+		base, err := client.Parse("admin:hunter2@" + server.Listener.Addr().String() + "/" + path)
+		require.NoError(t, err)
+		services = append(services, base)
+	}
+
+	answers := client.Status().Ask(t.Context(), services)
+	for i, want := range []string{"^$", "^$", "not the status of", "^302 Found"} {
+		assert.Regexp(t, want, answers[i].Error)
+		assert.Equal(t, i == 0, answers[i].Ready)
+		assert.NotContains(t, answers[i].Address, "hunter2")
+	}
+}
+
+func TestTable(t *testing.T) {
+	now := time.Now()
+	var out strings.Builder
+	require.NoError(t, client.Table(&out, []client.Answer{
+		{Address: "a:1", Status: &supervisor.Status{
+			Node: "n1", State: supervisor.Degraded, Source: supervisor.Source{Reading: "direct"}, InTransit: 2,
+			LagSeconds: new(0.0123), LastTensed: &supervisor.Output{At: now.Add(-3 * time.Second)},
+			Explanation: supervisor.Explanation{Cause: "it faulted", Remedy: "mend it"},
+			Notices:     []supervisor.Explanation{{Cause: "stream \x1b[2J\t is odd"}},
+		}},
+		{Address: "b:1", Status: &supervisor.Status{Node: "n2", State: supervisor.Checking}},
+		{Address: "c:1", Error: "refused"},
+	}, now))
+	assert.Equal(t, `ADDRESS  NODE  STATE     SOURCE  IN TRANSIT  LAG      LAST TENSED
+a:1      n1    degraded  direct  2           12ms     3s ago
+b:1      n2    checking  -       -           unknown  -
+c:1      -     unknown   -       -           -        -
+
+a:1: it faulted
+  remedy: mend it
+
+a:1: stream �[2J� is odd
+
+c:1: refused
+`, out.String())
+}

@@ -1,0 +1,159 @@
+package feed
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/output"
+	"github.com/detecting-tension/detecting-tension/pipe"
+)
+
+func serve(t testing.TB) (feed *Feed, listen func(query string) *http.Response) {
+	t.Helper()
+	feed = New()
+	server := httptest.NewServer(feed.Handler(func() supervisor.Status { return supervisor.Status{State: supervisor.Running} }))
+	t.Cleanup(server.Close)
+	return feed, func(query string) *http.Response {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+query, nil)
+		require.NoError(t, err)
+		response, err := server.Client().Do(request)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = response.Body.Close() })
+		return response
+	}
+}
+
+// pulls are numbered by their revisions.
+func pulls(from, n int) pipe.Batch {
+	batch := pipe.Batch{Inputs: make([]pipe.Folded, n)}
+	for i := range batch.Inputs {
+		at := uint64(from + i)
+		origin := eventlog.Locator{Stream: "a\n\nevent: b", Revision: at, Position: eventlog.Position{Commit: at + 1}}
+		batch.Inputs[i].Input = input.Input{Kind: input.ConsensusReached, Origin: origin, Created: time.Now()}
+	}
+	return batch
+}
+
+// account reads until every one of the pulls is either received in its place or declared missed.
+func account(t *testing.T, body io.Reader, total uint64) (missed uint64) {
+	t.Helper()
+	lines := bufio.NewScanner(body)
+	for next := uint64(0); next < total; {
+		require.True(t, lines.Scan(), "the stream ended at %d", next)
+		name, named := strings.CutPrefix(lines.Text(), "event: ")
+		if !named || name == "state" {
+			continue
+		}
+		var data struct{ Revision, Count uint64 }
+		require.True(t, lines.Scan())
+		require.NoError(t, json.Unmarshal(lines.Bytes()[len("data: "):], &data))
+		if name == "missed" {
+			next, missed = next+data.Count, missed+data.Count
+			continue
+		}
+		require.Equal(t, next, data.Revision)
+		next++
+	}
+	return missed
+}
+
+func TestABurstThatFitsTheRingIsSentWhole(t *testing.T) {
+	feed, listen := serve(t)
+	client := listen("")
+	feed.Flushed(pulls(0, kept))
+	assert.Zero(t, account(t, client.Body, kept))
+}
+
+func TestAStalledClientHoldsUpNothingAndIsToldWhatItMissed(t *testing.T) {
+	feed, listen := serve(t)
+	client := listen("")
+	feed.Flushed(pulls(0, 100))
+	for from := 100; from < 100+5*kept; from += kept + kept/4 {
+		feed.Flushed(pulls(from, kept+kept/4))
+	}
+	assert.GreaterOrEqual(t, account(t, client.Body, 100+5*kept), uint64(kept))
+}
+
+func TestNewestSkipsAhead(t *testing.T) {
+	feed, listen := serve(t)
+	client := listen("?newest=10")
+	feed.Flushed(pulls(0, 1000))
+	assert.Equal(t, uint64(990), account(t, client.Body, 1000))
+	for _, bad := range []string{"0", "-1", "many"} {
+		assert.Equal(t, http.StatusBadRequest, listen("?newest="+bad).StatusCode)
+	}
+}
+
+func TestClientsAreCapped(t *testing.T) {
+	_, listen := serve(t)
+	var last *http.Response
+	for range MaxClients {
+		last = listen("")
+		require.Equal(t, http.StatusOK, last.StatusCode)
+	}
+	assert.Equal(t, http.StatusServiceUnavailable, listen("").StatusCode)
+	require.NoError(t, last.Body.Close())
+	assert.Eventually(t, func() bool { return listen("").StatusCode == http.StatusOK }, time.Minute, 10*time.Millisecond)
+}
+
+func TestNothingIsKeptWhileNobodyListens(t *testing.T) {
+	feed, batch := New(), pulls(0, 1000)
+	feed.join()
+	feed.Flushed(batch)
+	feed.leave()
+	feed.Flushed(batch)
+	feed.Changed(supervisor.Status{})
+	assert.Nil(t, feed.ring)
+	assert.Equal(t, uint64(1000), feed.next)
+}
+
+// BenchmarkFeed flushes 100,000 inputs a second, one in ten tensed, and reports
+// the time that the pipeline spends in the feed. Of 100 clients, one never reads.
+func BenchmarkFeed(b *testing.B) {
+	batch := pulls(0, 1000)
+	for i := 0; i < len(batch.Inputs); i += 10 {
+		batch.Outputs = append(batch.Outputs, output.Tensed{Tag: output.DefaultType, Cause: batch.Inputs[i].Origin})
+	}
+	for name, clients := range map[string]int{"nobody": 0, "one": 1, "hundred": 100} {
+		b.Run(name, func(b *testing.B) {
+			var reading sync.WaitGroup
+			b.Cleanup(reading.Wait)
+			feed, listen := serve(b)
+			var received atomic.Int64
+			for i := range clients {
+				if body := listen("").Body; i != 1 {
+					reading.Go(func() {
+						for err := error(nil); err == nil; {
+							var n int64
+							n, err = io.CopyN(io.Discard, body, 8<<10)
+							received.Add(n)
+						}
+					})
+				}
+			}
+			var held time.Duration
+			for tick := time.Tick(10 * time.Millisecond); b.Loop(); <-tick {
+				began := time.Now()
+				feed.Flushed(batch)
+				held += time.Since(began)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(held)/float64(b.N*len(batch.Inputs)), "ns/input")
+			b.ReportMetric(float64(received.Load())/1e6/b.Elapsed().Seconds(), "sent-MB/s")
+		})
+	}
+}
