@@ -5,7 +5,9 @@ package input
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 
@@ -31,6 +33,15 @@ func Kinds() []Kind { return []Kind{LocalProposalStaged, LocalProposalAccepted, 
 
 // MaxCorrelationID is the length in bytes past which a correlation id is not passed on.
 const MaxCorrelationID = 1024
+
+// Correlation returns a copy of an upstream correlation id, or nothing if it is
+// too long or is broken text, which no two JSON readers mend alike.
+func Correlation(id string) string {
+	if len(id) > MaxCorrelationID || strings.ContainsRune(id, utf8.RuneError) {
+		return ""
+	}
+	return strings.Clone(id)
+}
 
 // Input is one routed upstream event.
 type Input struct {
@@ -65,15 +76,12 @@ func Decode(record eventlog.Record) (Input, error) {
 		body.Format != format || stamp.Commit == 0 {
 		return Input{}, fmt.Errorf("event %s was not emitted by the junction", record.Locator())
 	}
-	if len(body.CorrelationID) > MaxCorrelationID {
-		body.CorrelationID = ""
-	}
 	position := eventlog.Position{Commit: stamp.Commit, Prepare: stamp.Prepare}
 	return Input{
 		Kind:          Kind(record.Type),
 		Origin:        eventlog.Locator{Stream: body.Stream, Revision: body.Revision, Position: position},
 		ID:            stamp.CausedBy,
-		CorrelationID: body.CorrelationID,
+		CorrelationID: Correlation(body.CorrelationID),
 		Created:       record.Created,
 	}, nil
 }

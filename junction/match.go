@@ -79,10 +79,7 @@ func (c Condition) text(value gjson.Result) (string, bool) {
 
 func correlationID(metadata []byte) string {
 	fields, _ := object(metadata)
-	if id := member(fields, "$correlationId").Str; len(id) <= input.MaxCorrelationID {
-		return strings.Clone(id) // The input outlives the metadata, which may be large.
-	}
-	return ""
+	return input.Correlation(member(fields, "$correlationId").Str)
 }
 
 // object reads a JSON object, with or without the BOM that .NET writers add.

@@ -16,7 +16,7 @@ fromAll().when({
     var input = { format: 1, stream: event.streamId, revision: event.sequenceNumber };
     // The server's own copy of this id is altered if it looks like a number or a date.
     var id = member(object(event.metadataRaw), "$correlationId");
-    if (typeof id === "string" && id.length <= 1024) input.correlationId = wellFormed(id);
+    if (typeof id === "string" && id.length <= 1024 && wellFormed(id)) input.correlationId = id;
     emit(target, kind, input);
   },
 });
@@ -62,9 +62,12 @@ function quoteNumbers(json) {
 
 // Half a surrogate pair cannot be written as UTF-8.
 function wellFormed(text) {
-  return text.replace(/[\ud800-\udbff][\udc00-\udfff]|[\ud800-\udfff]/g, function (unit) {
-    return unit.length === 2 ? unit : "\ufffd";
-  });
+  try {
+    encodeURIComponent(text);
+    return true;
+  } catch (error) {
+    return false;
+  }
 }
 
 // A JSON object, with or without a BOM; anything else gives null.
