@@ -23,6 +23,8 @@ const (
 type file struct {
 	*loader
 	path string
+	// expanded counts the bytes of the values read, which aliases can make far more than the file's.
+	expanded *int
 }
 
 func (l *loader) readConfig(path string) {
@@ -30,7 +32,7 @@ func (l *loader) readConfig(path string) {
 	if !ok {
 		return
 	}
-	f, decoder := file{l, path}, yaml.NewDecoder(bytes.NewReader(data))
+	f, decoder := file{l, path, new(0)}, yaml.NewDecoder(bytes.NewReader(data))
 	for read := false; ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
@@ -116,7 +118,7 @@ func (f file) readRoute(key string, node *yaml.Node) {
 			}
 		}
 	}
-	if len(f.faults) > before {
+	if len(f.faults) > before || *f.expanded > maxFileSize {
 		f.routesBroken = true
 		return
 	}
@@ -169,7 +171,12 @@ func (f file) list(key string, node *yaml.Node) []*yaml.Node {
 }
 
 func (f file) scalar(key string, node *yaml.Node) (string, bool) {
-	switch node = resolve(node); {
+	node = resolve(node)
+	before := *f.expanded
+	switch *f.expanded += len(node.Value); {
+	case before > maxFileSize:
+	case *f.expanded > maxFileSize:
+		f.faultAt("config", f.path, "is larger than 1 MiB with its aliases written out")
 	case node.Kind != yaml.ScalarNode || !strings.HasPrefix(node.Tag, "!!"):
 		f.faultAt(key, f.at(node), "must be one value: put it in quotes if it begins with {, [ or !")
 	case null(node):

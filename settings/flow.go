@@ -10,10 +10,16 @@ import (
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
+// maxNodeLength bounds what each {node} grows to. It leaves room for a public key as the id.
+const maxNodeLength = 512
+
 // flow checks all that it can even without a node, so that one run shows every fault.
 func (l *loader) flow() pipe.Flow {
 	node := l.text("node")
-	if node == "" || !plain(node) {
+	if len(node) > maxNodeLength {
+		l.fault("node", "is longer than %d bytes", maxNodeLength)
+	}
+	if node == "" || len(node) > maxNodeLength || !plain(node) {
 		node = "{node}"
 	}
 	flow := pipe.Flow{
