@@ -26,7 +26,8 @@ type Log interface {
 }
 
 // Dialer makes one attempt to connect. In a cluster it connects to the leader,
-// so a read sees every append that was acknowledged before it.
+// so a read sees every append that was acknowledged before it. Only an account
+// that may not write can get in while a new leader is still catching up.
 type Dialer func(ctx context.Context) (Log, error)
 
 // MaxAppendSize is the most that the [Event.Size] of one append may add up to.

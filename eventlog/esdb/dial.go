@@ -15,7 +15,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// probeStream is read, never written. The answer tests credentials and leadership.
+// probeStream is asked about, never written.
 const probeStream = "detecting_tension_probe"
 
 // Dial makes one attempt to connect to the leader. It is an [eventlog.Dialer].
@@ -106,14 +106,19 @@ func (c Config) connect(ctx context.Context, config client.Configuration) (*conn
 	}
 }
 
+// probe tests credentials and leadership. A node that is elected but has not yet
+// indexed its log answers reads from an old state, and refuses only appends.
 func (c *connection) probe(ctx context.Context, patience time.Duration) error {
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, _, err := eventlog.Last(bounded, c, probeStream)
+	_, err := c.Next(bounded, probeStream)
+	if errors.Is(err, eventlog.ErrDenied) {
+		_, _, err = eventlog.Last(bounded, c, probeStream)
+	}
 	switch {
 	case errors.Is(err, eventlog.ErrDenied), errors.Is(err, eventlog.ErrTombstoned):
 		return nil
-	case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
+	case errors.Is(err, eventlog.ErrTimeout), errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 		return fmt.Errorf("%w: no answer within %s", eventlog.ErrUnavailable, patience)
 	}
 	return errors.Unwrap(err)

@@ -97,6 +97,25 @@ func TestDialFindsTheLeader(t *testing.T) {
 	}
 }
 
+func TestDialWantsALeaderThatTakesAppends(t *testing.T) {
+	refuseAppends := func(f *fake, err error) {
+		f.set(func() {
+			f.refuse = func(call grpc.ServerStream) error {
+				if method, _ := grpc.MethodFromServerStream(call); strings.HasSuffix(method, "/Append") {
+					return err
+				}
+				return nil
+			}
+		})
+	}
+	f := newFake(t)
+	refuseAppends(f, status.Error(codes.Unavailable, "Server Is Not Ready"))
+	require.ErrorIs(t, dialError(t, f.url()), eventlog.ErrUnavailable)
+
+	refuseAppends(f, status.Error(codes.PermissionDenied, "Access Denied"))
+	require.ErrorIs(t, write(t.Context(), dial(t, f.url())), eventlog.ErrDenied, "an account that may only read gets in")
+}
+
 func TestDialEndsWithItsContext(t *testing.T) {
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)

@@ -2,7 +2,6 @@ package esdb
 
 import (
 	"context"
-	"io"
 	"net"
 	"strconv"
 	"sync"
@@ -122,14 +121,17 @@ func (f *fake) Read(request *streams.ReadReq, call streams.Streams_ReadServer) e
 	return next.end
 }
 
+// Append accepts all that expects no particular revision.
 func (f *fake) Append(call streams.Streams_AppendServer) error {
-	for {
-		if _, err := call.Recv(); err == io.EOF { //nolint:errorlint // gRPC returns it bare.
-			return call.SendAndClose(&streams.AppendResp{Result: &streams.AppendResp_Success_{Success: &streams.AppendResp_Success{}}})
-		} else if err != nil {
-			return err
-		}
+	request, err := call.Recv()
+	response := &streams.AppendResp{Result: &streams.AppendResp_Success_{Success: &streams.AppendResp_Success{}}}
+	if request.GetOptions().GetRevision() > 0 {
+		response.Result = &streams.AppendResp_WrongExpectedVersion_{WrongExpectedVersion: &streams.AppendResp_WrongExpectedVersion{}}
 	}
+	for err == nil {
+		_, err = call.Recv()
+	}
+	return call.SendAndClose(response)
 }
 
 type gossiper struct {
