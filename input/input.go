@@ -59,6 +59,15 @@ type Input struct {
 // format is the version of the body that the junction emits.
 const format = 1
 
+// Begins reports whether an event of the input stream is the first that the
+// junction emitted after it was created or reset.
+func Begins(record eventlog.Record) bool {
+	var body struct {
+		First bool `json:"first"`
+	}
+	return json.Unmarshal(record.Data, &body) == nil && body.First
+}
+
 // Decode reads an event of the input stream. It fails for one that the junction did not emit.
 func Decode(record eventlog.Record) (Input, error) {
 	var body struct {

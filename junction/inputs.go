@@ -16,7 +16,7 @@ var ErrGap = errors.New("the input stream has a gap")
 // position, so the repeats that follow a reset only move the cursor.
 //
 // An input is taken only if the revisions are unbroken since the start of the
-// stream, or since an event that is known not to lie after the cursor.
+// stream or the last reset, or since an event that is known not to lie after the cursor.
 func (s *Source) readInputs(ctx context.Context, cursor Cursor, send func(Step) error) error {
 	stream := s.projection.Target
 	next, end, err := s.anchor(ctx, cursor)
@@ -40,7 +40,7 @@ func (s *Source) readInputs(ctx context.Context, cursor Cursor, send func(Step) 
 			if foreign != nil {
 				continue
 			}
-			if fresh {
+			if fresh && !input.Begins(record) {
 				return eventlog.Problemf("have an administrator reset the projection, which emits everything again, or run once with an account that may read $all",
 					"%w: revisions %d to %d of %q are gone", ErrGap, cursor.InputNext, record.Revision-1, stream)
 			}

@@ -38,6 +38,8 @@ type keeper struct {
 	revision uint64
 	still    int
 	changing int
+	// spoilt is an input stream that is empty or ends in a stranger's event, which no restart mends.
+	spoilt bool
 }
 
 func newKeeper(source *Source, guard *guard) *keeper { return &keeper{Source: source, guard: guard} }
@@ -74,7 +76,7 @@ func (k *keeper) run(ctx context.Context) error {
 			}
 			repairAt = now.Add(pauses.NextBackOff())
 		case now.After(repairAt):
-			k.repair(ctx, finding, repairs > 0)
+			k.repair(ctx, finding, repairs > 0 && (finding.Faulted() || k.spoilt))
 			repairAt, repairs, k.still = time.Time{}, repairs+1, 0
 		}
 		return nil
@@ -109,7 +111,8 @@ func (k *keeper) progress(ctx context.Context, scanned eventlog.Position) error 
 	if err != nil {
 		return eventlog.Problemf("use --junction direct, or change the routes, which names another stream", "input stream %q cannot be read: %w", k.projection.Target, err)
 	}
-	if in, err := input.Decode(last); err == nil {
+	in, err := input.Decode(last)
+	if k.spoilt = err != nil; !k.spoilt {
 		k.emitted = in.Origin.Position
 	}
 	// On its way to what is due, it may pass many events that are not ours.

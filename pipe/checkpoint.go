@@ -29,6 +29,9 @@ type checkpoint struct {
 	OutputStream string             `json:"outputStream"`
 	Fingerprint  output.Fingerprint `json:"fingerprint"`
 	NextOutput   uint64             `json:"nextOutput"`
+	// Floor and Writer stand in for the last of those outputs, once it is deleted.
+	Floor  eventlog.Position  `json:"floor"`
+	Writer output.Fingerprint `json:"writer"`
 	State
 
 	// written is where the log holds this checkpoint, or the output that stands for one.
@@ -135,7 +138,10 @@ func (r *Run) checkpoint(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkpointWait)
 	defer cancel()
-	saved := checkpoint{Format: checkpointFormat, OutputStream: r.stream.Name, Fingerprint: r.stream.Fingerprint, NextOutput: r.sink.Next(), State: r.state}
+	saved := checkpoint{
+		Format: checkpointFormat, OutputStream: r.stream.Name, Fingerprint: r.stream.Fingerprint,
+		NextOutput: r.sink.Next(), Floor: r.floor, Writer: r.writer, State: r.state,
+	}
 	err := r.flow.save(ctx, r.log, saved, r.savedAt.IsZero())
 	r.saved, r.savedAt, r.unsaved = r.state, time.Now(), 0
 	if barred(err) {

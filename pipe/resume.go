@@ -74,19 +74,18 @@ func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
 	mark := checkpoint{Fingerprint: p.stream.Fingerprint}
 	switch last := tail.Last; {
 	case last != nil:
-		mark = checkpoint{Fingerprint: last.Fingerprint, NextOutput: tail.Next, State: stateAt(last.Tensed),
+		mark = checkpoint{Fingerprint: last.Fingerprint, NextOutput: tail.Next, Floor: last.Covers(), Writer: last.Fingerprint, State: stateAt(last.Tensed),
 			written: eventlog.Locator{Stream: p.stream.Name, Revision: last.Revision, Position: last.Position}}
-		run.floor = last.Covers()
 	case len(saved) > 0:
 		mark = slices.MaxFunc(saved, func(a, b checkpoint) int {
 			return cmp.Or(cmp.Compare(a.NextOutput, b.NextOutput), a.Position.Compare(b.Position))
 		})
-		if tail.Next > 0 {
-			run.floor = mark.Position
-		}
 	}
-	if tail.Next > 0 {
-		err = p.meet(mark.Fingerprint)
+	if mark.NextOutput > 0 {
+		run.floor, run.writer = cmp.Or(mark.Floor, mark.Position), mark.Writer
+	}
+	if tail.Next > 0 && mark.NextOutput == tail.Next {
+		err = p.meet(mark.Writer)
 	} else if !p.started {
 		p.started, p.predecessor = true, mark.Fingerprint
 	}

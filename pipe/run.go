@@ -80,7 +80,9 @@ type Run struct {
 	state State
 	// floor is the position up to which the stream owes nothing, whatever the fold says.
 	floor eventlog.Position
-	level bool
+	// writer is the fingerprint of the output that set the floor.
+	writer output.Fingerprint
+	level  bool
 	// saved is the state in the last checkpoint, and unsaved counts the inputs that no output or checkpoint covers.
 	saved   State
 	savedAt time.Time
@@ -217,7 +219,9 @@ func (r *Run) flush(ctx context.Context, steps []junction.Step) error {
 		batch.Last, r.inputs = &r.sink.Tail().Last.Tensed, nil
 		batch.State, owed = r.fold(steps).State, r.outputs
 	}
-	r.state = batch.State
+	if r.state = batch.State; len(r.outputs) > 0 {
+		r.floor, r.writer = r.outputs[len(r.outputs)-1].Cause.Position, r.stream.Fingerprint
+	}
 	if r.unsaved += len(batch.Inputs); len(batch.Outputs) > 0 {
 		r.unsaved = 0
 	}
@@ -258,7 +262,7 @@ func (r *Run) rebase() error {
 	if err := r.meet(last.Fingerprint); err != nil {
 		return err
 	}
-	r.floor = last.Covers()
+	r.floor, r.writer = last.Covers(), last.Fingerprint
 	if last.Fingerprint.SameRoutes(r.stream.Fingerprint) && r.floor.After(r.state.Position) {
 		r.state = stateAt(last.Tensed)
 	} else if last.Fingerprint == r.stream.Fingerprint {

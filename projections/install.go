@@ -66,13 +66,13 @@ func final(err error) bool {
 }
 
 // Mend makes one attempt to get the projection going from what was found. One
-// that claims to run is restarted. With rebuild, a faulted one is made to fill
-// its target anew, if its readers can bear that.
+// that claims to run is restarted. With rebuild, that or a faulted one is made to
+// fill its target anew, if its readers can bear that.
 func (d Definition) Mend(ctx context.Context, store Store, finding Finding, rebuild bool) error {
 	switch {
 	case finding.Missing():
 		return d.create(ctx, store)
-	case finding.Faulted() && rebuild && d.disposable:
+	case (finding.Faulted() || finding.Running()) && rebuild && d.disposable:
 		return d.rebuild(ctx, store)
 	case finding.Running():
 		if err := stop(ctx, store, d.Name); err != nil {

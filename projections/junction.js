@@ -9,6 +9,9 @@
 // it reads bodyRaw and metadataRaw, never body or metadata.
 
 fromAll().when({
+  $init: function () {
+    return { begun: false };
+  },
   $any: function (state, event) {
     var kind = match(event);
     if (kind === null) return;
@@ -17,6 +20,8 @@ fromAll().when({
     // The server's own copy of this id is altered if it looks like a number or a date.
     var id = member(object(event.metadataRaw), "$correlationId");
     if (typeof id === "string" && id.length <= 1024 && wellFormed(id)) input.correlationId = id;
+    // A reader that finds a gap before this one has missed nothing: the rest follows again.
+    if (!state.begun) state.begun = input.first = true;
     emit(target, kind, input);
   },
 });
