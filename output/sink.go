@@ -1,6 +1,7 @@
 package output
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -131,22 +132,26 @@ const (
 func (s *Sink) append(ctx context.Context, events []eventlog.Event) error {
 	if s.next == 0 {
 		// A stream that was written and deleted since the opening accepts NoStream too.
-		if err := s.look(ctx); err != nil {
+		if err := s.Look(ctx); err != nil {
 			return err
 		}
 	}
+	mine := events[len(events)-1].Data
 	for wait := firstWait; ; wait *= 2 {
 		attempt, cancel := context.WithTimeout(ctx, wait+time.Duration(len(events))*time.Millisecond)
-		_, err := s.store.Append(attempt, s.stream.Name, eventlog.ExpectNext(s.next), events...)
+		revision, err := s.store.Append(attempt, s.stream.Name, eventlog.ExpectNext(s.next), events...)
 		cancel()
+		if err == nil {
+			err = s.readBack(ctx, revision, mine)
+		}
 		unanswered := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, eventlog.ErrTimeout)
 		if ctx.Err() != nil || !unanswered && !errors.Is(err, eventlog.ErrConflict) {
 			return s.explain(err)
 		}
 		next := s.next
-		moved := s.look(ctx)
+		moved := s.Look(ctx)
 		if last := s.tail.Last; errors.Is(moved, ErrMoved) && last != nil &&
-			last.Revision+1 == next+uint64(len(events)) && last.ID == events[len(events)-1].ID {
+			last.Revision+1 == next+uint64(len(events)) && bytes.Equal(last.Body(), mine) {
 			s.next = next
 			return nil
 		}
@@ -159,8 +164,20 @@ func (s *Sink) append(ctx context.Context, events []eventlog.Event) error {
 	}
 }
 
-// look reads the tail, and gives [ErrMoved] if it is not where the sink left it.
-func (s *Sink) look(ctx context.Context) error {
+// readBack makes a conflict of a success that only met the same ids. An id says
+// nothing of the counts, which are wrong in a writer that slept through a scavenge.
+func (s *Sink) readBack(ctx context.Context, revision uint64, body []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, longestWait)
+	defer cancel()
+	record, _, err := eventlog.First(s.store.Read(ctx, s.stream.Name, eventlog.Range{From: revision, Limit: 1}))
+	if err == nil && !bytes.Equal(record.Data, body) {
+		return eventlog.ErrConflict
+	}
+	return err
+}
+
+// Look reads the tail, and gives [ErrMoved] if it is not where the sink left it.
+func (s *Sink) Look(ctx context.Context) error {
 	tail, err := s.readTail(ctx)
 	if err != nil || tail.Next == s.next {
 		return err

@@ -29,9 +29,9 @@ type checkpoint struct {
 	OutputStream string             `json:"outputStream"`
 	Fingerprint  output.Fingerprint `json:"fingerprint"`
 	NextOutput   uint64             `json:"nextOutput"`
-	// Floor and Writer stand in for the last of those outputs, once it is deleted.
-	Floor  eventlog.Position  `json:"floor"`
-	Writer output.Fingerprint `json:"writer"`
+	// LastOutput is the last of those, which covers up to Floor. They stand in for it once it is deleted.
+	LastOutput output.Tensed     `json:"lastOutput,omitzero"`
+	Floor      eventlog.Position `json:"floor,omitzero"`
 	State
 
 	// written is where the log holds this checkpoint, or the output that stands for one.
@@ -140,7 +140,7 @@ func (r *Run) checkpoint(ctx context.Context) error {
 	defer cancel()
 	saved := checkpoint{
 		Format: checkpointFormat, OutputStream: r.stream.Name, Fingerprint: r.stream.Fingerprint,
-		NextOutput: r.sink.Next(), Floor: r.floor, Writer: r.writer, State: r.state,
+		NextOutput: r.sink.Next(), LastOutput: r.last, Floor: r.floor, State: r.state,
 	}
 	err := r.flow.save(ctx, r.log, saved, r.savedAt.IsZero())
 	r.saved, r.savedAt, r.unsaved = r.state, time.Now(), 0

@@ -74,7 +74,7 @@ func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
 	mark := checkpoint{Fingerprint: p.stream.Fingerprint}
 	switch last := tail.Last; {
 	case last != nil:
-		mark = checkpoint{Fingerprint: last.Fingerprint, NextOutput: tail.Next, Floor: last.Covers(), Writer: last.Fingerprint, State: stateAt(last.Tensed),
+		mark = checkpoint{Fingerprint: last.Fingerprint, NextOutput: tail.Next, LastOutput: last.Tensed, Floor: last.Covers(), State: stateAt(last.Tensed),
 			written: eventlog.Locator{Stream: p.stream.Name, Revision: last.Revision, Position: last.Position}}
 	case len(saved) > 0:
 		mark = slices.MaxFunc(saved, func(a, b checkpoint) int {
@@ -82,10 +82,10 @@ func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
 		})
 	}
 	if mark.NextOutput > 0 {
-		run.floor, run.writer = cmp.Or(mark.Floor, mark.Position), mark.Writer
+		run.floor, run.last = cmp.Or(mark.Floor, mark.Position), mark.LastOutput
 	}
 	if tail.Next > 0 && mark.NextOutput == tail.Next {
-		err = p.meet(mark.Writer)
+		err = p.meet(run.last.Fingerprint)
 	} else if !p.started {
 		p.started, p.predecessor = true, mark.Fingerprint
 	}
@@ -97,10 +97,12 @@ func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
 	}
 
 	// Counts hold under the same routes. Past the floor they will do only if no output is owed before them.
+	// At the floor an output's are trusted over a checkpoint's, whose writer may have slept through a scavenge.
 	var best checkpoint
-	for _, c := range append(saved, mark) {
+	atOutput := checkpoint{Fingerprint: run.last.Fingerprint, State: stateAt(run.last), written: mark.written}
+	for _, c := range append(saved, atOutput) {
 		settled := c.Fingerprint == p.stream.Fingerprint && c.NextOutput == mark.NextOutput
-		if c.Fingerprint.SameRoutes(p.stream.Fingerprint) && (settled || !c.Position.After(run.floor)) && c.Position.After(best.Position) {
+		if c.Fingerprint.SameRoutes(p.stream.Fingerprint) && (settled || c == atOutput || run.floor.After(c.Position)) && c.Position.After(best.Position) {
 			best = c
 		}
 	}

@@ -22,6 +22,8 @@ const (
 	linger = 40 * time.Millisecond
 	// grace is how long a stop may take to flush.
 	grace = 3 * time.Second
+	// glance is the pause between two looks at what other writers have appended.
+	glance = 5 * time.Second
 )
 
 // Source gives a run its inputs. It is a [junction.Source].
@@ -80,9 +82,9 @@ type Run struct {
 	state State
 	// floor is the position up to which the stream owes nothing, whatever the fold says.
 	floor eventlog.Position
-	// writer is the fingerprint of the output that set the floor.
-	writer output.Fingerprint
-	level  bool
+	// last is the output that set the floor.
+	last  output.Tensed
+	level bool
 	// saved is the state in the last checkpoint, and unsaved counts the inputs that no output or checkpoint covers.
 	saved   State
 	savedAt time.Time
@@ -150,8 +152,14 @@ func (r *Run) Pump(ctx context.Context, source Source) error {
 // drain flushes batch after batch, until steps is closed and empty.
 func (r *Run) drain(ctx context.Context, steps <-chan junction.Step) error {
 	var due <-chan time.Time
+	glances := time.NewTicker(glance)
+	defer glances.Stop()
 	for {
 		select {
+		case <-glances.C:
+			if err := r.compare(ctx); err != nil {
+				return err
+			}
 		case <-due:
 			due = nil
 		case step, open := <-steps:
@@ -220,7 +228,8 @@ func (r *Run) flush(ctx context.Context, steps []junction.Step) error {
 		batch.State, owed = r.fold(steps).State, r.outputs
 	}
 	if r.state = batch.State; len(r.outputs) > 0 {
-		r.floor, r.writer = r.outputs[len(r.outputs)-1].Cause.Position, r.stream.Fingerprint
+		r.last = r.outputs[len(r.outputs)-1]
+		r.floor = r.last.Cause.Position
 	}
 	if r.unsaved += len(batch.Inputs); len(batch.Outputs) > 0 {
 		r.unsaved = 0
@@ -252,6 +261,22 @@ func (r *Run) fold(steps []junction.Step) Batch {
 	return Batch{Inputs: r.inputs, State: state}
 }
 
+// compare looks for outputs that this run has not come to. A run whose count is
+// too high owes none, so no append of its own would ever tell it.
+func (r *Run) compare(ctx context.Context) error {
+	if !r.level {
+		return nil
+	}
+	if err := r.sink.Look(ctx); !errors.Is(err, output.ErrMoved) {
+		return err
+	}
+	if err := r.rebase(); err != nil {
+		return err
+	}
+	r.observer.Flushed(Batch{Last: &r.sink.Tail().Last.Tensed, State: r.state, Level: true})
+	return nil
+}
+
 // rebase goes on from another writer's last output. Its counts are trusted
 // over this run's, which may have slept through a scavenge.
 func (r *Run) rebase() error {
@@ -262,7 +287,7 @@ func (r *Run) rebase() error {
 	if err := r.meet(last.Fingerprint); err != nil {
 		return err
 	}
-	r.floor, r.writer = last.Covers(), last.Fingerprint
+	r.floor, r.last = last.Covers(), last.Tensed
 	if last.Fingerprint.SameRoutes(r.stream.Fingerprint) && r.floor.After(r.state.Position) {
 		r.state = stateAt(last.Tensed)
 	} else if last.Fingerprint == r.stream.Fingerprint {
