@@ -14,12 +14,13 @@ import (
 // This file and projections/junction.js must give the same answers.
 
 // Match returns the input that an upstream event is, if it is one. Its kind is
-// [input.Unreadable] if no route matches and one could not read the body.
+// [input.Unreadable] if no route matches and one could not read the body. A
+// record with no stream, which only a file has, is routed by its type alone.
 func (t *Table) Match(record eventlog.Record) (input.Input, bool) {
 	var kind input.Kind
 	for i := range t.entries {
 		entry := &t.entries[i]
-		if entry.Type != record.Type || !entry.Reads(record.Stream) {
+		if entry.Type != record.Type || !entry.Reads(record.Stream) && (record.Stream != "" || i >= t.given) {
 			continue
 		}
 		if holds, readable := entry.Test(record.Data); holds {

@@ -119,6 +119,8 @@ type Table struct {
 	node    string
 	entries []Entry
 	json    []byte
+	// given is how many of the entries come before those of the corrections.
+	given int
 }
 
 // NewTable checks the routes and applies them to a node.
@@ -126,7 +128,7 @@ func NewTable(node string, routes []Route) (*Table, error) {
 	if node == "" || !utf8.ValidString(node) {
 		return nil, fmt.Errorf("the node's id %q is empty or not UTF-8", node)
 	}
-	table := &Table{node: node}
+	table := &Table{node: node, given: len(routes)}
 	var faults []error
 	for i, route := range slices.Concat(routes, correctionRoutes()) {
 		if err := route.Validate(); err != nil {
@@ -147,6 +149,9 @@ func (t *Table) Node() string { return t.node }
 
 // Entries lists the routes in order. The caller must not change them.
 func (t *Table) Entries() []Entry { return t.entries }
+
+// Given is [Table.Entries] without the routes of the corrections.
+func (t *Table) Given() []Entry { return t.entries[:t.given] }
 
 // Hash tells tables apart, in the same way in every release.
 func (t *Table) Hash() string {

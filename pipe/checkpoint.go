@@ -62,6 +62,18 @@ func (f Flow) checkpoints(ctx context.Context, log eventlog.Reader) ([]checkpoin
 	return found, nil
 }
 
+// Reached returns the position up to which the flow's checkpoints say that
+// every output owed is in the stream. It is zero if there are none.
+func (f Flow) Reached(ctx context.Context, log eventlog.Reader) (reached eventlog.Position, err error) {
+	found, err := f.checkpoints(ctx, log)
+	for _, saved := range found {
+		if saved.Fingerprint == f.Output().Fingerprint && saved.Position.After(reached) {
+			reached = saved.Position
+		}
+	}
+	return reached, err
+}
+
 // barred is a stream that this account will not get at by trying again.
 func barred(err error) bool {
 	return errors.Is(err, eventlog.ErrTombstoned) || errors.Is(err, eventlog.ErrDenied)

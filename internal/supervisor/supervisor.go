@@ -14,6 +14,7 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/healthcheck"
+	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
@@ -51,6 +52,7 @@ type Supervisor struct {
 	pipe     *pipe.Pipe
 	junction *junction.Junction
 	installs bool
+	hints    survey.Watch
 
 	control sync.Mutex
 	// held is closed once a suspension has taken effect, and is nil while none is asked for.
@@ -74,6 +76,7 @@ func New(config Config) *Supervisor {
 	return &Supervisor{
 		tracker: t, dial: config.Dial, installs: config.Junction == junction.Projection, interrupt: func() {},
 		pipe: pipe.New(config.Flow, t), junction: junction.New(config.Flow.Routes, config.Junction, t),
+		hints: survey.Watch{Routes: config.Flow.Routes},
 	}
 }
 
@@ -165,6 +168,9 @@ func (s *Supervisor) connect(ctx context.Context, do work) error {
 		return err
 	}
 	s.resumed(run, source.ReadsAll())
+	if source.ReadsAll() {
+		defer s.hint(ctx, log)()
+	}
 	return do(ctx, run, source)
 }
 

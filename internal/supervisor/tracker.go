@@ -14,6 +14,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 const (
@@ -42,6 +43,8 @@ type tracker struct {
 	// These three decide between catching-up, running and degraded.
 	pumping, level bool
 	trouble        error
+	// counts are those of the last batch.
+	counts statemachine.Counts
 }
 
 // Status returns the status without touching the store.
@@ -178,6 +181,7 @@ func (t *tracker) Flushed(batch pipe.Batch) {
 			t.logger.Warn("not counted: its route tests a body that is not a JSON object", "stream", in.Origin.Stream, "revision", in.Origin.Revision)
 		}
 	}
+	t.counts = batch.State.Counts
 	totals.Conflicts += uint64(batch.Conflicts)
 	if totals.Outputs += uint64(len(batch.Outputs)); batch.Last != nil {
 		status.LastTensed = &Output{*batch.Last, time.Now()}

@@ -1,0 +1,151 @@
+package audit
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/internal/flowtest"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/pipe"
+)
+
+func fileFlow(t testing.TB, routes ...junction.Route) pipe.Flow {
+	if routes == nil {
+		routes = junction.DefaultRoutes([]string{junction.DefaultStagingStream}, []string{junction.DefaultConsensusStream})
+	}
+	table, err := junction.NewTable("node_1", routes)
+	require.NoError(t, err)
+	return pipe.Flow{Routes: table, Rule: pull, OutputStream: "out", OutputType: "Tensed"}
+}
+
+func replayed(t testing.TB, file io.Reader, routes ...junction.Route) (string, Summary, error) {
+	var out strings.Builder
+	summary, err := ReplayFile(t.Context(), file, fileFlow(t, routes...), &out, new(Progress))
+	return out.String(), summary, err
+}
+
+const clean = `{"type":"LocalProposalStaged","data":{"note":"é \"}] \\"}}
+{"type":"ProposalAccepted","data":{"byProposer":{"proposerId":"node_1"}}}
+{"type":"ConsensusReached","stream":"maestro_output-block_1","revision":4}
+`
+
+func TestAFileGivesTheSameHoweverItIsSaved(t *testing.T) {
+	want, _, err := replayed(t, strings.NewReader(clean))
+	require.NoError(t, err)
+	require.Contains(t, want, `"staged":1,"released":1,"cause":{"stream":"maestro_output-block_1","revision":4,"commit":3,"prepare":3}`)
+
+	array := "[" + strings.ReplaceAll(strings.TrimSpace(clean), "\n", ",") + "]"
+	var pretty bytes.Buffer
+	require.NoError(t, json.Indent(&pretty, []byte(array), "", "\t"))
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(pretty.String(), "\n", "\r\n"))
+	require.NoError(t, err)
+	for name, file := range map[string]string{
+		"array": array, "pretty": pretty.String(), "UTF-16": utf16, "BOM": "\ufeff" + clean, "no last line end": strings.TrimSpace(clean),
+		"CRLF and blank lines": "\r\n" + strings.ReplaceAll(clean, "\n", "\r\n \r\n"),
+		"other keys":           strings.NewReplacer(`"type"`, `"EventType"`, `"stream"`, `"streamId"`, `:4`, `:"4","data":null`).Replace(clean),
+		"data as a string":     strings.Replace(clean, `{"byProposer":{"proposerId":"node_1"}}`, `"{\"byProposer\":{\"proposerId\":\"node_1\"}}"`, 1),
+		"a large record":       strings.Replace(clean, "é", strings.Repeat("é", 100_000), 1),
+	} {
+		for _, bytes := range []io.Reader{strings.NewReader(file), iotest.OneByteReader(strings.NewReader(file))} {
+			got, _, err := replayed(t, bytes)
+			require.NoError(t, err, name)
+			assert.Equal(t, want, got, name)
+		}
+	}
+}
+
+func TestABadRecordIsNamedByItsLine(t *testing.T) {
+	for bad, want := range map[string]string{
+		`{"type":"A"`:                        "line 5: the record is never closed",
+		`{"type":"A` + "\n" + clean:          "line 5: a string is not closed",
+		`{"type":"A",}`:                      "line 5: the record is not valid JSON: invalid character '}'",
+		`{"type":"A"]`:                       "line 5: the record is not valid JSON",
+		`{}`:                                 `line 5: the record has no "type"`,
+		`{"type":7}`:                         `line 5: "type" must be a string`,
+		`{"type":"A","eventType":"B"}`:       `line 5: "eventType" is "B", but`,
+		`{"type":"A","revision":-1}`:         `line 5: "revision" must be a whole number`,
+		"{\n\"type\":\"A\"\n}\ntype,stream":  `line 8: expected a JSON object such as {"type":"ConsensusReached"}, found "type,stream"`,
+		`[{"type":"A"},`:                     "line 5: the file ends before its array does",
+		`{"a":` + strings.Repeat("[", 20000): "line 5: the record nests deeper",
+	} {
+		got, _, err := replayed(t, strings.NewReader(clean+"\n"+bad))
+		require.ErrorContains(t, err, want)
+		assert.Equal(t, 1, strings.Count(got, "\n"))
+	}
+}
+
+func TestARecordAboveTheLimitIsRefusedUnread(t *testing.T) {
+	read := 0
+	endless := reader(func(p []byte) (int, error) {
+		read += len(p)
+		return copy(p, bytes.Repeat([]byte("x"), len(p))), nil
+	})
+	_, _, err := replayed(t, io.MultiReader(strings.NewReader(clean+`{"data":"`), endless))
+	require.ErrorContains(t, err, "line 4: the record is larger than 16 MiB")
+	assert.Less(t, read, maxRecord+4*bufferSize)
+}
+
+func TestWithNoStreamTheRoutesOfCorrectionsDoNotApply(t *testing.T) {
+	file := `{"type":"LocalProposalStaged","data":{"by":"node_2"}} {"type":"LocalProposalStaged","data":{"by":"node_1"}} {"type":"LocalProposalStaged"}`
+	_, summary, err := replayed(t, strings.NewReader(file), junction.Route{Stream: "s", Type: "LocalProposalStaged", Where: map[string]string{"by": "{node}"}, Input: input.LocalProposalStaged})
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, summary.Staged)
+	assert.Contains(t, summary.String(), "1 event not counted")
+}
+
+// FuzzFile holds the splitter to encoding/json, and to itself however the bytes arrive.
+func FuzzFile(f *testing.F) {
+	f.Add(clean)
+	f.Add(`[{"eventType":"A\\","data":"{}"}, {"type":"B","data":[{}]}]`)
+	f.Fuzz(func(t *testing.T, file string) {
+		_, whole, err := replayed(t, strings.NewReader(file))
+		_, pieces, piecesErr := replayed(t, iotest.OneByteReader(strings.NewReader(file)))
+		require.Equal(t, whole, pieces)
+		require.Equal(t, err == nil, piecesErr == nil)
+		var array []map[string]json.RawMessage
+		if err != nil {
+			require.Regexp(t, `^line \d+: `, err.Error())
+		} else if json.Unmarshal([]byte(file), &array) == nil {
+			require.Len(t, array, int(whole.Events))
+		}
+	})
+}
+
+// BenchmarkReplayFile has four proposers a block, and about half the blocks tensed.
+func BenchmarkReplayFile(b *testing.B) {
+	var (
+		file            bytes.Buffer
+		block, revision int
+	)
+	for i, letter := range strings.ReplaceAll(flowtest.Blocks(1, 20_000), "o", "ooo") {
+		consensus := fmt.Sprintf(`{"stream":"maestro_output-block_%d","revision":%d,`, block, revision)
+		switch revision++; letter {
+		case 'S':
+			fmt.Fprintf(&file, `{"stream":"proposing_staging_output","revision":%d,"type":"LocalProposalStaged","data":{"tag":"LocalProposalStaged","localOffset":%[1]d}}`+"\n", i)
+		case 'P':
+			fmt.Fprintf(&file, `%s"type":"ConsensusReached","data":{"tag":"ConsensusReached","byBlockOffset":{"blockOffset":%d}}}`+"\n", consensus, block)
+			block, revision = block+1, 0
+		default:
+			fmt.Fprintf(&file, `%s"type":"ProposalAccepted","data":{"tag":"ProposalAccepted","byProposer":{"blockOffset":%d,"proposerId":"node_%d"}}}`+"\n",
+				consensus, block, map[rune]int{'R': 1, 'o': 2}[letter])
+		}
+	}
+	flow, events := fileFlow(b), uint64(0)
+	b.SetBytes(int64(file.Len()))
+	for b.Loop() {
+		summary, err := ReplayFile(b.Context(), bytes.NewReader(file.Bytes()), flow, io.Discard, new(Progress))
+		require.NoError(b, err)
+		events += summary.Events
+	}
+	b.ReportMetric(float64(events)/b.Elapsed().Seconds(), "events/s")
+}
