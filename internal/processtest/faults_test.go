@@ -1,0 +1,180 @@
+//go:build linux
+
+package processtest_test
+
+import (
+	"encoding/json"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/flowtest"
+	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/statemachine"
+)
+
+func TestTheServiceIsKilled(t *testing.T) {
+	eachJunction(t, func(t *testing.T, mode junction.Mode) {
+		w := newWorld(t)
+		w.load()
+		for round := range 8 {
+			s := w.run(w.url, mode)
+			// Every other kill falls into the start: the install, the resume or the catching up.
+			if s.awaitLog("listening"); round%2 == 1 {
+				s.awaitWork()
+			}
+			w.pause(60 * time.Millisecond)
+			s.kill()
+		}
+		w.finish(w.run(w.url, mode))
+	})
+}
+
+func TestTheStoreIsKilled(t *testing.T) {
+	eachJunction(t, func(t *testing.T, mode junction.Mode) {
+		dir, address := t.TempDir(), reserve(t)
+		store := startStore(t, dir, address)
+		w := worldAt(t, plainURL(address))
+		s := w.run(w.url, mode)
+		w.load()
+		for range 4 {
+			s.awaitWork()
+			w.pause(200 * time.Millisecond)
+			store.kill()
+			s.await("checking", func(status supervisor.Status) bool { return status.State == supervisor.Checking })
+			store = startStore(t, dir, address)
+		}
+		w.finish(s)
+	})
+}
+
+func TestTheStoreIsDownAtTheStart(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.Play(flowtest.Blocks(*seed, 20))
+	p := newProxy(t, w.url)
+	s := w.run(p.url, junction.Projection)
+	assert.Equal(t, supervisor.Checking, s.awaitCause("connection refused").State)
+	assert.Equal(t, 1, spawn(t, nil, "status", "--listen", s.address).wait())
+
+	p.open()
+	w.finish(s)
+}
+
+func TestTheAnswerToAnAppendIsLost(t *testing.T) {
+	eachJunction(t, func(t *testing.T, mode junction.Mode) {
+		w := newWorld(t)
+		p := newProxy(t, w.url).open()
+		s := w.run(p.url, mode)
+		for owed := range uint64(3) {
+			restarts := s.awaitReady().Totals.Restarts
+			// The store answers only once the output can be read, so that answer never gets through.
+			p.fatal.Store(new(func() bool {
+				last, found, _ := eventlog.Last(t.Context(), w.Log, w.Output)
+				return found && last.Revision >= owed
+			}))
+			w.Play("SRP")
+			w.Await(statemachine.Pull)
+			status := s.await("cut off", func(status supervisor.Status) bool {
+				return status.Totals.Restarts > restarts && status.State == supervisor.Checking
+			})
+			require.Zero(t, status.Totals.Outputs, "the service has heard of an append")
+			p.fatal.Store(nil)
+		}
+		w.Play("SPRP")
+		w.finish(s)
+	})
+}
+
+func TestConnectionsAreCutDelayedAndLeftHalfOpen(t *testing.T) {
+	eachJunction(t, func(t *testing.T, mode junction.Mode) {
+		w := newWorld(t)
+		p := newProxy(t, w.url).open()
+		s := w.run(p.url, mode)
+		w.load()
+		for _, fault := range []func(*link){(*link).cut, (*link).cut, (*link).silence, (*link).cut} {
+			s.awaitWork()
+			w.pause(100 * time.Millisecond)
+			restarts := s.awaitReady().Totals.Restarts
+			p.each(fault)
+			s.await("starting again", func(status supervisor.Status) bool { return status.Totals.Restarts > restarts })
+		}
+
+		// The round trip is now longer than the sink's first wait for an answer.
+		outputs := s.awaitReady().Totals.Outputs
+		p.delay.Store(int64(150 * time.Millisecond))
+		s.await("writing", func(status supervisor.Status) bool { return status.Totals.Outputs > outputs+5 })
+		p.delay.Store(0)
+		w.finish(s)
+	})
+}
+
+func TestAReplicaIsFrozenAndThawed(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	replicas := []*service{w.run(w.url, junction.Projection), w.run(w.url, junction.Direct), w.run(w.url, junction.Projection)}
+	w.load()
+	goOn := func() {
+		n := len(w.Want(statemachine.Pull)) + 5
+		until(t, "the outputs go on", func() bool {
+			last, _, err := eventlog.Last(t.Context(), w.Log, w.Output)
+			require.NoError(t, err)
+			return last.Revision >= uint64(n)
+		})
+	}
+	for _, frozen := range replicas {
+		frozen.awaitWork()
+		w.pause(100 * time.Millisecond)
+		frozen.signal(syscall.SIGSTOP)
+		goOn()
+		frozen.signal(syscall.SIGCONT)
+	}
+
+	// One sleeps past all of its deadlines, and wakes as the only writer.
+	replicas[0].signal(syscall.SIGSTOP)
+	time.Sleep(3500 * time.Millisecond)
+	replicas[1].kill()
+	replicas[2].kill()
+	replicas[0].signal(syscall.SIGCONT)
+	goOn()
+	w.finish(replicas[0])
+}
+
+func TestSIGTERMFlushes(t *testing.T) {
+	eachJunction(t, func(t *testing.T, mode junction.Mode) {
+		w := newWorld(t)
+		w.load()
+		for range 3 {
+			s := w.run(w.url, mode)
+			s.awaitWork()
+			w.pause(200 * time.Millisecond)
+			s.terminate()
+			var checkpoint struct{ NextOutput int }
+			last, _, err := eventlog.Last(t.Context(), w.Log, w.Flow(statemachine.Pull).CheckpointStream())
+			require.NoError(t, err)
+			require.NoError(t, json.Unmarshal(last.Data, &checkpoint))
+			require.Len(t, w.Got(), checkpoint.NextOutput, "the last checkpoint covers every output")
+		}
+		w.finish(w.run(w.url, mode))
+	})
+}
+
+func TestSIGTERMOnAHalfOpenConnection(t *testing.T) {
+	eachJunction(t, func(t *testing.T, mode junction.Mode) {
+		w := newWorld(t)
+		p := newProxy(t, w.url).open()
+		s := w.run(p.url, mode)
+		w.load()
+		s.awaitWork()
+		s.awaitWork()
+		p.each((*link).silence)
+		w.rest()
+		s.terminate()
+		w.finish(w.run(p.url, mode))
+	})
+}
