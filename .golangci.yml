@@ -69,11 +69,11 @@ linters:
           allow:
             - github.com/detecting-tension/detecting-tension/eventlog$
         client:
-          files: ["!${base-path}/eventlog/esdb/**", "!$test"]
+          files: ["!${base-path}/eventlog/esdb/**", "!${base-path}/cmd/benchmark/bare.go", "!$test"]
           deny:
             - {pkg: github.com/EventStore/EventStore-Client-Go/v4/esdb, desc: eventlog/esdb contains the client and its traps}
         stubs:
-          files: ["!${base-path}/eventlog/esdb/**", "!${base-path}/eventlog/embedded/**", "!$test"]
+          files: ["!${base-path}/eventlog/esdb/**", "!${base-path}/cmd/benchmark/bare.go", "!${base-path}/eventlog/embedded/**", "!$test"]
           deny:
             - {pkg: github.com/EventStore/EventStore-Client-Go/v4/protos, desc: only the two engines speak gRPC}
 

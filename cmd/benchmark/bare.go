@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+
+	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/shared"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/streams"
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+)
+
+// bare speaks the store's gRPC with nothing in between. The client has neither a
+// filtered read, which is the limit, nor pipelined appends, which write a long history in order.
+type bare struct {
+	*grpc.ClientConn
+	login string
+}
+
+func dialBare(url string) (*bare, error) {
+	config, err := client.ParseConnectionString(strings.Replace(url, "kurrentdb://", "esdb://", 1))
+	if err != nil || config.Address == "" {
+		return nil, errors.New("--store must name one node") // The client's own error holds the password.
+	}
+	b, transport := &bare{}, insecure.NewCredentials()
+	if !config.DisableTLS {
+		transport = credentials.NewTLS(&tls.Config{RootCAs: config.RootCAs, InsecureSkipVerify: config.SkipCertificateVerification})
+		b.login = config.Username + ":" + config.Password
+	}
+	const window = 4 << 20
+	b.ClientConn, err = grpc.NewClient(config.Address, grpc.WithTransportCredentials(transport), grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window))
+	return b, err
+}
+
+func (b *bare) signed(ctx context.Context) context.Context {
+	if len(b.login) <= 1 {
+		return ctx
+	}
+	return metadata.AppendToOutgoingContext(ctx, "authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(b.login)))
+}
+
+// read reads the first n events of $all in the streams, and does nothing with them.
+func (b *bare) read(ctx context.Context, n int, prefixes ...string) error {
+	reading, err := streams.NewStreamsClient(b).Read(b.signed(ctx), &streams.ReadReq{Options: &streams.ReadReq_Options{
+		StreamOption: &streams.ReadReq_Options_All{All: &streams.ReadReq_Options_AllOptions{AllOption: &streams.ReadReq_Options_AllOptions_Start{Start: &shared.Empty{}}}},
+		CountOption:  &streams.ReadReq_Options_Count{Count: uint64(n)},
+		UuidOption:   &streams.ReadReq_Options_UUIDOption{Content: &streams.ReadReq_Options_UUIDOption_Structured{Structured: &shared.Empty{}}},
+		FilterOption: &streams.ReadReq_Options_Filter{Filter: &streams.ReadReq_Options_FilterOptions{
+			Filter: &streams.ReadReq_Options_FilterOptions_StreamIdentifier{StreamIdentifier: &streams.ReadReq_Options_FilterOptions_Expression{Prefix: prefixes}},
+			Window: &streams.ReadReq_Options_FilterOptions_Max{Max: 2048},
+		}},
+	}})
+	for err == nil {
+		var response *streams.ReadResp
+		if response, err = reading.Recv(); response.GetEvent() != nil {
+			n--
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		return err
+	} else if n != 0 {
+		return fmt.Errorf("the bare read is %d events short", n)
+	}
+	return nil
+}
+
+// write appends in order, without waiting for one answer before the next append.
+func (b *bare) write(ctx context.Context, writes iter.Seq[write]) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	group, ctx := errgroup.WithContext(ctx)
+	appending, err := streams.NewStreamsClient(b).BatchAppend(b.signed(ctx))
+	if err != nil {
+		return err
+	}
+	unanswered := make(chan struct{}, 128)
+	group.Go(func() error {
+		defer close(unanswered)
+		for w := range writes {
+			select {
+			case unanswered <- struct{}{}:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if err := appending.Send(batch(w)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	group.Go(func() error {
+		for range unanswered {
+			if response, err := appending.Recv(); err != nil {
+				return err
+			} else if refusal := response.GetError(); refusal != nil {
+				return fmt.Errorf("writing the history: %s", refusal.GetMessage())
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+func batch(w write) *streams.BatchAppendReq {
+	wire := func(id uuid.UUID) *shared.UUID {
+		return &shared.UUID{Value: &shared.UUID_String_{String_: id.String()}}
+	}
+	request := &streams.BatchAppendReq{CorrelationId: wire(uuid.New()), IsFinal: true, Options: &streams.BatchAppendReq_Options{
+		StreamIdentifier:       &shared.StreamIdentifier{StreamName: []byte(w.stream)},
+		ExpectedStreamPosition: &streams.BatchAppendReq_Options_Any{},
+	}}
+	for _, event := range w.events {
+		request.ProposedMessages = append(request.ProposedMessages, &streams.BatchAppendReq_ProposedMessage{
+			Id: wire(event.ID), Data: event.Data, Metadata: map[string]string{"type": event.Type, "content-type": "application/json"},
+		})
+	}
+	return request
+}
