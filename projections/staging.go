@@ -127,8 +127,8 @@ func (s Staging) create(ctx context.Context, log eventlog.Log) error {
 // passedOn is the position of the last event that an earlier junction of the node passed on, or zero.
 func (s Staging) passedOn(ctx context.Context, log eventlog.Log) (eventlog.Position, error) {
 	newestFirst := eventlog.Range{From: eventlog.End, Backwards: true}
-	unknown := func(why string, args ...any) (eventlog.Position, error) {
-		return eventlog.Position{}, eventlog.Problemf(fmt.Sprintf("to pass on all of history again, delete the stream %q", s.ledger()),
+	unknown := func(why string, args ...any) error {
+		return eventlog.Problemf(fmt.Sprintf("to pass on all of history again, delete the stream %q", s.ledger()),
 			"%w: %s, so it cannot tell what was passed on", ErrTaken, fmt.Sprintf(why, args...))
 	}
 	for record, err := range log.Read(ctx, s.ledger(), newestFirst) {
@@ -136,7 +136,7 @@ func (s Staging) passedOn(ctx context.Context, log eventlog.Log) (eventlog.Posit
 		if err != nil {
 			return eventlog.Position{}, err
 		} else if json.Unmarshal(record.Data, &entry) != nil || entry.Format != 1 {
-			return unknown("%s has an unknown format", record.Locator())
+			return eventlog.Position{}, unknown("%s has an unknown format", record.Locator())
 		}
 		written, err := log.Next(ctx, entry.Target)
 		if err != nil && !errors.Is(err, eventlog.ErrTombstoned) {
@@ -156,7 +156,7 @@ func (s Staging) passedOn(ctx context.Context, log eventlog.Log) (eventlog.Posit
 				return eventlog.Position(stamp), nil
 			}
 		}
-		return unknown("the events of the last junction's stream, %q, are gone", entry.Target)
+		return eventlog.Position{}, unknown("the events of the last junction's stream, %q, are gone", entry.Target)
 	}
 	return eventlog.Position{}, nil
 }

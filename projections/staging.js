@@ -10,6 +10,7 @@
 fromAll().when({
   $any: function (state, event) {
     if (is(event, sources.outputs, sources.outputType, from.outputs)) emit(target, "Stage", { tag: "Stage" });
+    // The time limit is checked between statements, so the emit that may be large comes last.
     if (is(event, sources.requests, "Receptioned", from.requests)) emit(target, "Package", pack(event.bodyRaw || ""));
   },
 });

@@ -5,10 +5,13 @@ import (
 	"fmt"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/projections"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
-type uninstallCommand struct{}
+type uninstallCommand struct {
+	Staging bool `help:"Remove the staging pipeline's junction instead. The next one will need a new input stream."`
+}
 
 func (uninstallCommand) Help() string {
 	return `Removes every junction of the node, whatever its routes, and leaves all streams as they are.
@@ -21,10 +24,13 @@ Example:
 
 func (uninstallCommand) Uses() settings.Use { return installCommand{}.Uses() }
 
-func (uninstallCommand) Run(ctx context.Context, app *app) error {
-	projection := app.settings.Flow().Routes.Projection()
+func (c uninstallCommand) Run(ctx context.Context, app *app) error {
+	uninstall := app.settings.Flow().Routes.Projection().Uninstall
+	if c.Staging {
+		uninstall = projections.Staging{Node: app.settings.Node}.Uninstall
+	}
 	return app.administer(ctx, func(ctx context.Context, log eventlog.Log) error {
-		removed, err := projection.Uninstall(ctx, log)
+		removed, err := uninstall(ctx, log)
 		for _, name := range removed {
 			fmt.Fprintln(app.stdout, "removed", name)
 		}

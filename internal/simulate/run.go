@@ -44,7 +44,7 @@ type Block struct {
 func (s Simulation) Run(ctx context.Context) (Result, error) {
 	result, err := s.run(ctx)
 	if ctx.Err() != nil {
-		return result, nil
+		return result, nil //nolint:nilerr // That is how a run with no duration ends.
 	}
 	return result, err
 }

@@ -1,0 +1,193 @@
+package projections_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/teststore"
+	"github.com/detecting-tension/detecting-tension/projections"
+)
+
+type stagingWorld struct {
+	projections.Staging
+	t   *testing.T
+	ctx context.Context //nolint:containedctx // It lives as long as the test.
+	log eventlog.Log
+}
+
+func eachStaging(t *testing.T, test func(t *testing.T, w *stagingWorld)) {
+	t.Helper()
+	teststore.Each(t, func(t *testing.T, store teststore.Store) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+		defer cancel()
+		node := teststore.Name(t)
+		w := &stagingWorld{
+			projections.Staging{Node: node, Outputs: node + `_"out'\`, OutputType: "Tensed", Requests: node + "_requests", Target: node + "_input"},
+			t, ctx, store.Log(t),
+		}
+		defer w.uninstall()
+		test(t, w)
+	})
+}
+
+func (w *stagingWorld) install() error { return w.Install(w.ctx, w.log) }
+
+func (w *stagingWorld) uninstall() {
+	_, err := w.Uninstall(w.ctx, w.log)
+	require.NoError(w.t, err)
+}
+
+func (w *stagingWorld) write(stream, eventType, body string) {
+	event := eventlog.Event{ID: uuid.New(), Type: eventType, JSON: json.Valid([]byte(body)) && !strings.Contains(body, "[[["), Data: []byte(body)}
+	_, err := w.log.Append(w.ctx, stream, eventlog.Any, event)
+	require.NoError(w.t, err)
+}
+
+// play writes an output for each T, and a request for each digit.
+func (w *stagingWorld) play(letters string) {
+	for _, letter := range letters {
+		if letter == 'T' {
+			w.write(w.Outputs, "Tensed", "{}")
+		} else {
+			w.write(w.Requests, "Receptioned", fmt.Sprintf(`{"tag":"Receptioned","contents":%c}`, letter))
+		}
+	}
+}
+
+func (w *stagingWorld) emitted(n int) (records []eventlog.Record) {
+	for record, err := range w.log.Subscribe(w.ctx, w.Target, 0) {
+		require.NoError(w.t, err)
+		if records = append(records, record); len(records) == n {
+			break
+		}
+	}
+	return records
+}
+
+// await requires that the target begins with what these letters become.
+func (w *stagingWorld) await(letters string) {
+	w.t.Helper()
+	for i, record := range w.emitted(len(letters)) {
+		want := `Stage {"tag":"Stage"}`
+		if letters[i] != 'T' {
+			want = fmt.Sprintf(`Package {"tag":"Package","contents":%c}`, letters[i])
+		}
+		require.Equal(w.t, want, record.Type+" "+string(record.Data), "event %d", i)
+	}
+}
+
+func TestStagingMergesInCommitOrder(t *testing.T) {
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		w.play("1T23")
+		w.write(w.Requests, "Tensed", "{}")
+		w.write(w.Requests+"_v2", "Receptioned", `{"contents":9}`)
+		var both errgroup.Group
+		both.Go(w.install)
+		both.Go(w.install)
+		require.NoError(t, both.Wait())
+		w.play("TT4")
+		w.await("1T23TT4")
+
+		require.NoError(t, w.log.CommandProjection(w.ctx, w.Name(), eventlog.Disable))
+		require.NoError(t, w.install())
+		w.play("5")
+		w.await("1T23TT45")
+	})
+}
+
+func TestStagingPassesNothingOnTwice(t *testing.T) {
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		require.NoError(t, w.install())
+		w.play("1T2")
+		w.await("1T2")
+		first := w.Target
+
+		w.Target += "_2"
+		require.ErrorContains(t, w.install(), "other settings or another release")
+		w.uninstall()
+		w.play("T3")
+		w.write(first, "ByHand", "{}")
+		w.Target = first
+		require.ErrorIs(t, w.install(), projections.ErrTaken)
+
+		w.Target += "_2"
+		require.NoError(t, w.install())
+		w.await("T3")
+		require.NoError(t, w.install())
+
+		// One that passes nothing on hands down its own starting point.
+		w.uninstall()
+		w.Target = first + "_3"
+		require.NoError(t, w.install())
+		w.uninstall()
+		w.Target = first + "_4"
+		require.NoError(t, w.install())
+		w.play("4T")
+		w.await("4T")
+
+		w.uninstall()
+		require.NoError(t, w.log.Delete(w.ctx, w.Target))
+		w.Target = first + "_5"
+		require.ErrorContains(t, w.install(), "cannot tell what was passed on")
+		require.NoError(t, w.log.Delete(w.ctx, "detecting_tension_staging-"+w.Node))
+		require.NoError(t, w.install())
+		w.await("1T2T34T")
+	})
+}
+
+func TestStagingNeverAltersContents(t *testing.T) {
+	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
+	values := []string{
+		`null`, `false`, `""`, `{"a":[1,{"b":-2.50}],"__proto__":{"c":1},"toJSON":1,"length":0}`, nested(63),
+		`[9007199254740991,-9007199254740991,1000000000000000,1e21,0.30000000000000004,2.2250738585072014e-308,1.50000000000000000]`,
+		`"9007199254740993 \" 9007199254740993"`, `{"é😀\ud83d\ude00":"\\ud800 \u0000 <\/` + "\u2028\u2029" + `"}`,
+		`"` + strings.Repeat("x", 65000) + `"`,
+	}
+	raws := []string{``, `null`, `[]`, `"text"`, `{"tag":"Receptioned"}`, `not JSON`, strings.Repeat("\x00", 100_000)}
+	for _, contents := range []string{
+		`9007199254740992`, `{"id":9007199254740993}`, `["\\",-18446744073709551615]`, `0.1234567890123456789`, `9007199254740993.0`,
+		`1e999`, `1E-999`, `"\ud800"`, `{"\\ud800\udc00":1}`, `"` + strings.Repeat("x", 70000) + `"`, "[" + strings.Repeat("0.30000000000000004,", 1001) + "1]",
+	} {
+		raws = append(raws, `{"contents":`+contents+`}`)
+	}
+	// A real server's parser refuses these, and the embedded store's does not.
+	either := []string{nested(64), nested(1000), `{"\n":1}`}
+
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		require.NoError(t, w.install())
+		var bodies []string
+		for _, contents := range append(values, either...) {
+			bodies = append(bodies, `{"tag":"Receptioned","contents":`+contents+`}`)
+		}
+		bodies = append(bodies, raws...)
+		for _, body := range bodies {
+			w.write(w.Requests, "Receptioned", body)
+		}
+		for i, record := range w.emitted(len(bodies)) {
+			var got struct {
+				Tag      string
+				Contents json.RawMessage
+				Raw      *string
+			}
+			require.NoError(t, json.Unmarshal(record.Data, &got))
+			require.Equal(t, "Package", got.Tag)
+			if i < len(values) || i < len(values)+len(either) && got.Raw == nil {
+				assert.JSONEq(t, append(values, either...)[i], string(got.Contents))
+				assert.Nil(t, got.Raw, i)
+			} else {
+				assert.Equal(t, &bodies[i], got.Raw, i)
+				assert.Nil(t, got.Contents, i)
+			}
+		}
+	})
+}
