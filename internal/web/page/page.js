@@ -3,7 +3,7 @@
 
 const SPAN = 30_000; // Milliseconds on the chart,
 const BIN = 50; // and in one of its columns: the server's turn.
-const NEWEST = 200; // The most events taken in a turn. The server counts the rest as missed.
+const NEWEST = 100; // The most events taken in a turn. The server counts the rest as missed.
 const ROWS = 9;
 
 const KINDS = {
@@ -65,7 +65,8 @@ function listen() {
   const on = (name, handle) => source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
   // Marks come from inputs, since an output event is sent only by the replica that appended it.
   on("input", (input) => {
-    now = input;
+    // The verdict stands from one pull to the next, or it would change too fast to read.
+    now = { inTransit: input.inTransit, tensed: input.tensed || (now.tensed && input.kind !== "ConsensusReached") };
     inputAt = performance.now();
     record(input.inTransit, input.tensed);
     const [name, tone] = KINDS[input.kind] ?? [input.kind, ""];
@@ -129,7 +130,7 @@ function stages() {
   const { source, totals } = status;
   const checked = (title, name, detail) => {
     const check = status.checks.find((check) => check.name === name);
-    return [TONES[check.health], title, check.health, check.detail ?? detail];
+    return [TONES[check.health], title, check.health, check.detail ?? (check.health === "unknown" ? "Not checked" : detail)];
   };
   const health = source.reading ? "healthy" : "unknown";
   const reading = source.reading === "direct" ? "Reading upstream directly" : "Reading the projection";
@@ -138,7 +139,7 @@ function stages() {
     checked("Store", "store", "EventStoreDB, over gRPC"),
     checked("Upstream", "upstream", source.readsAll ? "Lag is measured against $all" : "No view of $all"),
     source.junction === "projection" ? checked("Junction", "projection", junction) : [TONES[health], "Junction", health, junction],
-    [TONES[status.state], "State machine", status.state, `${number(status.staged)} staged · ${number(status.released)} released · ${status.rule} rule`],
+    [TONES[health], "State machine", health, `${number(status.staged)} staged · ${number(status.released)} released · ${status.rule} rule`],
     checked("Output", "output", `${number(totals.outputs)} appended to ${status.outputStream}`),
   ];
 }
@@ -158,9 +159,10 @@ function render() {
   const [word, tone, meaning] = verdict();
   put($("flow"), word, tone);
   put($("meaning"), meaning);
-  put($("in-transit"), number(now.inTransit));
+  const unread = status.state === "checking"; // The output stream may not have been read yet.
+  put($("in-transit"), unread ? "–" : number(now.inTransit));
   const ago = (Date.now() - tensedAt) / 1000;
-  put($("last-tensed"), tensedAt === null ? "never" : ago < 1 ? "just now" : `${duration(ago)} ago`);
+  put($("last-tensed"), tensedAt === null ? (unread ? "–" : "never") : ago < 1 ? "just now" : `${duration(ago)} ago`);
   put($("lag"), status.lagSeconds === null ? "unknown" : duration(status.lagSeconds));
   const seconds = (totals.at(-1).at - totals[0].at) / 1000;
   put($("rate"), seconds < 0.5 ? "–" : compact((totals.at(-1).total - totals[0].total) / seconds));
@@ -209,24 +211,28 @@ function draw() {
     pen.fillText(ago ? `${ago / 1000} s ago` : "now", x(time - ago), height - 7);
   }
 
-  // Rectangles only: a path of thousands of steps is slow where there is no GPU.
-  bins.forEach((bin, i) => {
-    const [from, to] = [x(bin.at), x(bins[i + 1]?.at ?? (reachable ? time : bin.at))].map(Math.round);
-    if (to === left) return;
-    const before = bins[i - 1]?.last ?? bin.last;
+  // Rectangles, one colour at a time: a path of thousands of steps is slow where there is no GPU.
+  const columns = bins.map((bin, i) => ({
+    bin,
+    before: bins[i - 1]?.last ?? bin.last,
+    from: Math.round(x(bin.at)),
+    to: Math.round(x(bins[i + 1]?.at ?? (reachable ? time : bin.at))),
+  })).filter(({ to }) => to > left);
+  const marked = columns.filter(({ bin, from }) => bin.mark !== null && from > left);
+  ink("--tensed", 0.2);
+  for (const { from } of marked) pen.fillRect(from, top, 1, bottom - top);
+  ink("--transit", 0.12);
+  for (const { bin, from, to } of columns) pen.fillRect(from, y(0), to - from, y(bin.last) - y(0));
+  ink("--transit");
+  for (const { bin, before, from, to } of columns) {
     const [peak, trough] = [y(Math.max(before, bin.high)), y(Math.min(before, bin.low))];
-    ink("--transit", 0.12);
-    pen.fillRect(from, y(0), to - from, y(bin.last) - y(0));
-    ink("--transit");
     pen.fillRect(from, y(bin.last) - 0.75, to - from, 1.5);
     if (from > left) pen.fillRect(from, peak - 0.75, 1, trough - peak + 1.5);
-  });
-  for (const bin of bins.filter((bin) => bin.mark !== null && x(bin.at) > left)) {
-    ink("--tensed", 0.2);
-    pen.fillRect(Math.round(x(bin.at)), top, 1, bottom - top);
-    ink("--tensed");
+  }
+  ink("--tensed");
+  for (const { bin, from } of marked) {
     pen.beginPath();
-    pen.arc(Math.round(x(bin.at)) + 0.5, y(bin.mark), width < 500 ? 2.5 : 3.5, 0, 2 * Math.PI);
+    pen.arc(from + 0.5, y(bin.mark), width < 500 ? 1.75 : 3.5, 0, 2 * Math.PI);
     pen.fill();
   }
 }
@@ -243,4 +249,4 @@ $("hold").onclick = ({ target }) => (target.ariaPressed = String(target.ariaPres
 listen();
 poll();
 repeat(render, 200);
-repeat(draw, matchMedia("(prefers-reduced-motion)").matches ? 1000 : 25);
+repeat(draw, matchMedia("(prefers-reduced-motion)").matches ? 1000 : 35);
