@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -122,7 +123,7 @@ func TestNothingIsKeptWhileNobodyListens(t *testing.T) {
 }
 
 // BenchmarkFeed flushes 100,000 inputs a second, one in ten tensed, and reports
-// the time that the pipeline spends in the feed. Of 100 clients, one never reads.
+// the median time that the pipeline spends in the feed. Of 100 clients, one never reads.
 func BenchmarkFeed(b *testing.B) {
 	batch := pulls(0, 1000)
 	for i := 0; i < len(batch.Inputs); i += 10 {
@@ -145,14 +146,15 @@ func BenchmarkFeed(b *testing.B) {
 					})
 				}
 			}
-			var held time.Duration
+			var held []time.Duration
 			for tick := time.Tick(10 * time.Millisecond); b.Loop(); <-tick {
 				began := time.Now()
 				feed.Flushed(batch)
-				held += time.Since(began)
+				held = append(held, time.Since(began))
 			}
+			slices.Sort(held)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(held)/float64(b.N*len(batch.Inputs)), "ns/input")
+			b.ReportMetric(float64(held[len(held)/2])/float64(len(batch.Inputs)), "ns/input")
 			b.ReportMetric(float64(received.Load())/1e6/b.Elapsed().Seconds(), "sent-MB/s")
 		})
 	}
