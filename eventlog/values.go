@@ -80,7 +80,7 @@ const (
 // ExpectNext expects the first event appended to get the given revision.
 func ExpectNext(revision uint64) Expected { return Expected(revision) - 1 }
 
-// End, as [Range.From], is a stream's last event.
+// End is a stream's last event, as [Range.From].
 const End uint64 = math.MaxUint64
 
 // Range is a part of a stream. The zero value is all of it, oldest first.

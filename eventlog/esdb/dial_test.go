@@ -176,7 +176,8 @@ func TestNothingGrowsOverFailedDialsAndReconnects(t *testing.T) {
 		for _, call := range calls {
 			calling.Go(func() {
 				err := call()
-				for ; err == nil; err = call() {
+				for err == nil {
+					err = call()
 				}
 				assert.ErrorIs(t, err, eventlog.ErrUnavailable)
 			})
@@ -198,6 +199,7 @@ func TestNothingGrowsOverFailedDialsAndReconnects(t *testing.T) {
 		f.awaitNoConnection(t)
 	}
 	for deadline := time.Now().Add(time.Minute); goleak.Find(baseline) != nil && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
 	}
 	goleak.VerifyNone(t, baseline)
 }

@@ -52,8 +52,9 @@ func translate(err error, plain bool) error {
 	case says("Maximum Append Size"):
 		return fmt.Errorf("%w, or than the server's own limit: %s", eventlog.ErrTooLarge, text)
 	case says("x509: "):
+		_, fault, _ := strings.Cut(text, "x509: ")
 		return eventlog.Problemf("set tlsCaFile to the certificate of its authority, and use a host name that it covers",
-			"%w: %s", eventlog.ErrCertificate, strings.TrimSuffix(text[strings.Index(text, "x509: "):], `"`))
+			"%w: %s", eventlog.ErrCertificate, strings.TrimSuffix(fault, `"`))
 	case says("does not look like a TLS handshake"):
 		return eventlog.Problemf("add tls=false to the connection string", "%w: it does not speak TLS", eventlog.ErrUnavailable)
 	case plain && says("error reading server preface"):

@@ -115,11 +115,12 @@ func (c *connection) openAll(ctx, bound context.Context, after eventlog.Position
 		var anchor client.AllPosition = client.Start{}
 		if after != (eventlog.Position{}) {
 			record, found, err := eventlog.First(c.before(ctx, client.Position(after), 1))
-			if err != nil && strings.Contains(err.Error(), "ReadAllResult: Error") {
+			switch {
+			case err != nil && strings.Contains(err.Error(), "ReadAllResult: Error"):
 				return nil, fmt.Errorf("%s is no position in this store's log; was the store restored or replaced?", after)
-			} else if err != nil {
+			case err != nil:
 				return nil, errors.Unwrap(err)
-			} else if found {
+			case found:
 				anchor = client.Position(record.Position)
 			}
 		}
