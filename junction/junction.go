@@ -93,14 +93,19 @@ type Source struct {
 // Open finds out what the connection's account may read.
 func (j *Junction) Open(ctx context.Context, log eventlog.Log) (*Source, error) {
 	_, err := eventlog.Head(ctx, log)
-	switch denied := errors.Is(err, eventlog.ErrDenied); {
-	case denied && j.mode == Direct:
+	readsAll := !errors.Is(err, eventlog.ErrDenied)
+	switch {
+	case !readsAll && j.mode == Direct:
 		return nil, eventlog.Problemf("use --junction projection, or an account in $admins", "this account may not read $all: %w", err)
-	case err != nil && !denied:
+	case !readsAll:
+		if _, _, err := eventlog.Last(ctx, log, j.projection.Target); errors.Is(err, eventlog.ErrDenied) {
+			return nil, eventlog.Problemf("as an administrator, run `detecting-tension install` and let this account read that stream; the projection's first emit, also after a reset, clears the stream's ACL",
+				"this account may read neither $all nor the input stream: %w", err)
+		}
+	case err != nil:
 		return nil, fmt.Errorf("reading $all: %w", err)
-	default:
-		return &Source{Junction: j, log: log, readsAll: !denied}, nil
 	}
+	return &Source{Junction: j, log: log, readsAll: readsAll}, nil
 }
 
 // ReadsAll reports whether the source sees upstream itself. Without that it has

@@ -239,6 +239,33 @@ func TestAPlainAccount(t *testing.T) {
 	})
 }
 
+// unreadable denies the reading of one stream, while denied is set.
+type unreadable struct {
+	eventlog.Log
+	stream string
+	denied *atomic.Bool
+}
+
+func (u unreadable) Read(ctx context.Context, stream string, within eventlog.Range) iter.Seq2[eventlog.Record, error] {
+	if stream == u.stream && u.denied.Load() {
+		return plainAccount{}.Recent(ctx, 0)
+	}
+	return u.Log.Read(ctx, stream, within)
+}
+
+func TestAPlainAccountIsToldThatItMustReadTheInputStream(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, teststore.Embedded(t))
+	w.install()
+	w.Play("SRP")
+	var denied atomic.Bool
+	denied.Store(true)
+	s := w.start(plain, through(func(log eventlog.Log) eventlog.Log { return unreadable{log, w.inputStream(), &denied} }))
+	assert.Contains(t, s.awaitChange(supervisor.Checking, "neither $all nor the input stream").Remedy, "ACL")
+	denied.Store(false)
+	w.Await(pull)
+}
+
 func TestAGapInTheInputStreamIsNeverFoldedOver(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.install()
