@@ -30,11 +30,13 @@ func (r *Run) heartbeat(ctx context.Context, source Source, done *junction.Curso
 		switch now := r.done.Load(); {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case now == nil || *now != *done || err == nil && !waiting:
+		case now == nil || *now != *done || err == nil && !waiting && r.level.Load():
 			moved = time.Now()
 		case errors.Is(err, junction.ErrStillLooking) && time.Since(moved) < crawl:
 		case err != nil:
 			return err
+		case time.Since(moved) > silence && !waiting:
+			return fmt.Errorf("%w: it does not say that it has caught up", ErrSilent)
 		case time.Since(moved) > silence:
 			return fmt.Errorf("%w: an input of %s is waiting", ErrSilent, since.Format(time.RFC3339))
 		}

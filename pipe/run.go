@@ -84,7 +84,7 @@ type Run struct {
 	floor eventlog.Position
 	// last is the output that set the floor.
 	last  output.Tensed
-	level bool
+	level atomic.Bool
 	// saved is the state in the last checkpoint, and unsaved counts the inputs that no output or checkpoint covers.
 	saved   State
 	savedAt time.Time
@@ -185,10 +185,10 @@ func (r *Run) drain(ctx context.Context, steps <-chan junction.Step) error {
 func (r *Run) gather(first junction.Step, steps <-chan junction.Step) []junction.Step {
 	r.steps = append(r.steps[:0], first)
 	var full <-chan time.Time
-	if !r.level {
+	if !r.level.Load() {
 		full = time.After(linger)
 	}
-	for len(r.steps) < queued && !r.steps[len(r.steps)-1].Level && (!r.level || len(steps) > 0) {
+	for len(r.steps) < queued && !r.steps[len(r.steps)-1].Level && (!r.level.Load() || len(steps) > 0) {
 		select {
 		case step, open := <-steps:
 			if !open {
@@ -234,12 +234,13 @@ func (r *Run) flush(ctx context.Context, steps []junction.Step) error {
 	if r.unsaved += len(batch.Inputs); len(batch.Outputs) > 0 {
 		r.unsaved = 0
 	}
-	if r.level = r.level || steps[len(steps)-1].Level; r.level {
+	if steps[len(steps)-1].Level || r.level.Load() {
+		r.level.Store(true)
 		if err := r.sink.Settled(); err != nil {
 			return err
 		}
 	}
-	batch.Level = r.level
+	batch.Level = r.level.Load()
 	r.done.Store(new(r.state.Cursor))
 	r.observer.Flushed(batch)
 	return nil
@@ -264,7 +265,7 @@ func (r *Run) fold(steps []junction.Step) Batch {
 // compare looks for outputs that this run has not come to. A run whose count is
 // too high owes none, so no append of its own would ever tell it.
 func (r *Run) compare(ctx context.Context) error {
-	if !r.level {
+	if !r.level.Load() {
 		return nil
 	}
 	if err := r.sink.Look(ctx); !errors.Is(err, output.ErrMoved) {
