@@ -139,7 +139,7 @@ func (c checkpoint) check(ctx context.Context, log eventlog.Reader) error {
 		return fmt.Errorf("reading %s: %w", c.Last, err)
 	case !found || record.Revision != c.Last.Revision:
 		return contradiction("%s counted %s, which this store has never held", c.written, c.Last)
-	case record.Position.Prepare != c.Last.Prepare:
+	case record.Position != c.Last.Position && record.Position != eventlog.Position{}: // A stream read has none for an old TCP transaction.
 		return contradiction("%s counted %s at %s, but it lies at %s", c.written, c.Last, c.Last.Position, record.Position)
 	}
 	return nil
