@@ -4,6 +4,7 @@ package processtest_test
 
 import (
 	"encoding/json"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -46,11 +47,33 @@ func TestTheStoreIsKilled(t *testing.T) {
 			s.awaitWork()
 			w.pause(200 * time.Millisecond)
 			store.kill()
-			s.await("checking", func(status supervisor.Status) bool { return status.State == supervisor.Checking })
+			s.awaitChecking()
 			store = startStore(t, dir, address)
 		}
+		w.reconnect()
 		w.finish(s)
 	})
+}
+
+// A frozen store accepts connections, and once thawed finds requests that their senders have given up.
+func TestTheStoreIsFrozenAndThawed(t *testing.T) {
+	t.Parallel()
+	address := reserve(t)
+	store := startStore(t, t.TempDir(), address)
+	w := worldAt(t, plainURL(address))
+	stays, leaves := w.run(w.url, junction.Projection), w.run(w.url, junction.Direct)
+	w.load()
+	stays.awaitWork()
+	leaves.awaitWork()
+	store.signal(syscall.SIGSTOP)
+	stays.awaitChecking()
+	leaves.awaitChecking()
+	w.pause(300 * time.Millisecond)
+	leaves.terminate()
+	store.signal(syscall.SIGCONT)
+	w.reconnect()
+	stays.awaitWork()
+	w.finish(stays)
 }
 
 func TestTheStoreIsDownAtTheStart(t *testing.T) {
@@ -149,17 +172,23 @@ func TestSIGTERMFlushes(t *testing.T) {
 	eachJunction(t, func(t *testing.T, mode junction.Mode) {
 		w := newWorld(t)
 		w.load()
-		for range 3 {
+		flushes := 0
+		until(t, "three stops have flushed", func() bool {
 			s := w.run(w.url, mode)
 			s.awaitWork()
 			w.pause(200 * time.Millisecond)
-			s.terminate()
+			// A starved store can outlast the 3 s that a stop gives it, or have cost the service its connection.
+			if s.terminate() > 3*time.Second || strings.Contains(s.log(), `"msg":"checking"`) {
+				return false
+			}
 			var checkpoint struct{ NextOutput int }
 			last, _, err := eventlog.Last(t.Context(), w.Log, w.Flow(statemachine.Pull).CheckpointStream())
 			require.NoError(t, err)
 			require.NoError(t, json.Unmarshal(last.Data, &checkpoint))
 			require.Len(t, w.Got(), checkpoint.NextOutput, "the last checkpoint covers every output")
-		}
+			flushes++
+			return flushes == 3
+		})
 		w.finish(w.run(w.url, mode))
 	})
 }

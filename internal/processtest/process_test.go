@@ -117,12 +117,15 @@ func (p *process) kill() {
 	p.wait()
 }
 
-func (p *process) terminate() {
+// terminate requires a clean exit, and returns how long it took.
+func (p *process) terminate() time.Duration {
 	p.t.Helper()
 	began := time.Now()
 	p.signal(syscall.SIGTERM)
 	require.Zero(p.t, p.wait(), "exit status")
-	p.t.Logf("exited %s after SIGTERM", time.Since(began).Round(time.Millisecond))
+	took := time.Since(began)
+	p.t.Logf("exited %s after SIGTERM", took.Round(time.Millisecond))
+	return took
 }
 
 // service is a process of the run command.
@@ -155,6 +158,11 @@ func (s *service) await(what string, holds func(supervisor.Status) bool) (status
 func (s *service) awaitReady() supervisor.Status {
 	s.t.Helper()
 	return s.await("ready", func(status supervisor.Status) bool { return status.State.Ready() })
+}
+
+func (s *service) awaitChecking() {
+	s.t.Helper()
+	s.await("checking", func(status supervisor.Status) bool { return status.State == supervisor.Checking })
 }
 
 func (s *service) awaitCause(cause string) supervisor.Status {

@@ -125,7 +125,6 @@ func (w *world) load() {
 func (w *world) finish(services ...*service) {
 	w.t.Helper()
 	w.rest()
-	w.upstream.Log = w.upstream.store.Log(w.t) // The first connection may have died with the store.
 	want := w.Want(statemachine.Pull)
 	require.NotEmpty(w.t, want)
 	w.AwaitLines(want)
@@ -136,6 +135,9 @@ func (w *world) finish(services ...*service) {
 	require.Equal(w.t, want, w.Got())
 	w.t.Logf("%d outputs, as the plain count owes", len(want))
 }
+
+// reconnect replaces the connection that the test reads on, after the store was gone.
+func (w *world) reconnect() { w.upstream.Log = w.upstream.store.Log(w.t) }
 
 // upstream appends as a careful producer does, on a connection of its own: it
 // names the revision and tries until it is answered, so each event is written once.
