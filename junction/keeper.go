@@ -109,7 +109,11 @@ func (k *keeper) progress(ctx context.Context, scanned eventlog.Position) error 
 	}
 	last, _, err := eventlog.Last(ctx, k.log, k.projection.Target)
 	if err != nil {
-		return eventlog.Problemf("use --junction direct, or change the routes, which names another stream", "input stream %q cannot be read: %w", k.projection.Target, err)
+		remedy := "look at the server's load and its log"
+		if errors.Is(err, eventlog.ErrTombstoned) || errors.Is(err, eventlog.ErrDenied) {
+			remedy = "use --junction direct, or change the routes, which names another stream"
+		}
+		return eventlog.Problemf(remedy, "input stream %q cannot be read: %w", k.projection.Target, err)
 	}
 	in, err := input.Decode(last)
 	if k.spoilt = err != nil; !k.spoilt {

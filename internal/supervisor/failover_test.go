@@ -239,16 +239,17 @@ func TestAPlainAccount(t *testing.T) {
 	})
 }
 
-// unreadable denies the reading of one stream, while denied is set.
+// unreadable fails every read of one stream, while failing is set.
 type unreadable struct {
 	eventlog.Log
-	stream string
-	denied *atomic.Bool
+	stream  string
+	err     error
+	failing *atomic.Bool
 }
 
 func (u unreadable) Read(ctx context.Context, stream string, within eventlog.Range) iter.Seq2[eventlog.Record, error] {
-	if stream == u.stream && u.denied.Load() {
-		return plainAccount{}.Recent(ctx, 0)
+	if stream == u.stream && u.failing.Load() {
+		return func(yield func(eventlog.Record, error) bool) { yield(eventlog.Record{}, u.err) }
 	}
 	return u.Log.Read(ctx, stream, within)
 }
@@ -260,9 +261,24 @@ func TestAPlainAccountIsToldThatItMustReadTheInputStream(t *testing.T) {
 	w.Play("SRP")
 	var denied atomic.Bool
 	denied.Store(true)
-	s := w.start(plain, through(func(log eventlog.Log) eventlog.Log { return unreadable{log, w.inputStream(), &denied} }))
+	s := w.start(plain, through(func(log eventlog.Log) eventlog.Log {
+		return unreadable{log, w.inputStream(), eventlog.ErrDenied, &denied}
+	}))
 	assert.Contains(t, s.awaitChange(supervisor.Checking, "neither $all nor the input stream").Remedy, "ACL")
 	denied.Store(false)
+	w.Await(pull)
+}
+
+func TestASlowReadOfTheInputStreamIsNotBlamedOnTheStream(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, teststore.Embedded(t))
+	w.Play("SRP")
+	var slow atomic.Bool
+	slow.Store(true)
+	s := w.start(through(func(log eventlog.Log) eventlog.Log {
+		return unreadable{log, w.inputStream(), context.DeadlineExceeded, &slow}
+	}))
+	assert.Contains(t, s.awaitChange(supervisor.Degraded, "cannot be read").Remedy, "load")
 	w.Await(pull)
 }
 
