@@ -84,6 +84,12 @@ func (c Comparison) race(ctx context.Context, log eventlog.Log, contender *Conte
 				err = left
 			}
 		}()
+		// A service would go on without it, and so not be the one that was asked for.
+		installing, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		if err := routes.Projection().Install(installing, log); err != nil {
+			return err
+		}
 	}
 	flow := pipe.Flow{Routes: routes, Rule: contender.Rule, OutputStream: output.StreamOf(node), OutputType: output.DefaultType}
 	service := supervisor.New(supervisor.Config{Dial: c.Dial, Flow: flow, Junction: c.Junction, Logger: c.Logger})
@@ -102,8 +108,8 @@ func (c Comparison) race(ctx context.Context, log eventlog.Log, contender *Conte
 		}
 		if status := service.Status(); status.State == supervisor.Running {
 			break
-		} else if status.State == supervisor.Degraded || time.Since(began) > patience {
-			return &eventlog.Problem{Cause: fmt.Errorf("the service is %s: %s", status.State, status.Cause), Remedy: status.Remedy}
+		} else if time.Since(began) > patience {
+			return fmt.Errorf("after %s the service is still %s: %s", patience, status.State, status.Cause)
 		}
 	}
 	contender.Result, err = Simulation{Scenario: c.Scenario, Policy: contender.Policy, Dial: c.Dial, Flow: flow, Duration: c.Duration}.Run(ctx)
