@@ -53,6 +53,10 @@ func (e *Entry) Test(data []byte) (holds, readable bool) {
 	if len(e.Where) == 0 {
 		return true, true
 	}
+	// Most bodies are another node's. Without escapes, one can only hold text that it spells out.
+	if !bytes.Contains(data, []byte(e.Where[0].Equals)) && bytes.HasPrefix(data, []byte("{")) && bytes.IndexByte(data, '\\') < 0 {
+		return false, valid(data)
+	}
 	body, readable := object(data)
 	for _, condition := range e.Where {
 		if text, ok := condition.text(body); !ok || text != condition.Equals {

@@ -67,7 +67,7 @@ func replayStore(ctx context.Context, app *app, display *bar.Bar) (audit.Summary
 func (c replayCommand) replayFile(ctx context.Context, app *app, display *bar.Bar) (audit.Summary, error) {
 	name, events := "stdin", app.stdin
 	if c.File == "-" {
-		// No context ends a read of stdin, and every output is out before one.
+		// No context ends a read of stdin, and no output waits for one.
 		signal.Reset(os.Interrupt, syscall.SIGTERM)
 	} else {
 		file, err := os.Open(c.File)

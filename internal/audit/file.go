@@ -27,7 +27,7 @@ const (
 )
 
 // records yields the events in JSON Lines or a JSON array. A record's position
-// is its number in the file, from 1, and its Data is valid until the next.
+// is its number in the file, from 1.
 func records(file io.Reader) iter.Seq2[eventlog.Record, error] {
 	return func(yield func(eventlog.Record, error) bool) {
 		text := transform.NewReader(bufio.NewReaderSize(file, bufferSize), unicode.BOMOverride(transform.Nop))
@@ -37,7 +37,7 @@ func records(file io.Reader) iter.Seq2[eventlog.Record, error] {
 		var err error
 		for n := uint64(1); err == nil && objects.Scan(); n++ {
 			var record eventlog.Record
-			record, err = parse(objects.Bytes())
+			record, err = parse(objects.Bytes(), cut.marks)
 			if record.Position = (eventlog.Position{Commit: n, Prepare: n}); err == nil && !yield(record, nil) {
 				return
 			}
@@ -56,11 +56,13 @@ type splitter struct {
 	// The state of a record that has been scanned in part.
 	scanned, depth int
 	inString       bool
+	// marks are the offsets of the record's braces, and of the colons and commas of its own members.
+	marks []int32
 }
 
 func (s *splitter) split(data []byte, atEOF bool) (advance int, record []byte, err error) {
 	if s.scanned == 0 {
-		s.line, s.spanned = s.line+s.spanned, 0
+		s.line, s.spanned, s.marks = s.line+s.spanned, 0, append(s.marks[:0], 0)
 		if advance, err = s.skip(data); err != nil {
 			return 0, nil, err
 		}
@@ -103,24 +105,35 @@ func (s *splitter) skip(data []byte) (int, error) {
 func (s *splitter) scan(data []byte) (int, error) {
 	i, inString := s.scanned, s.inString
 	for ; i < len(data); i++ {
-		switch c := data[i]; {
-		case c == '"':
-			inString = !inString
-		case inString:
-			if c == '\\' {
+		if inString {
+			for i < len(data) && data[i] != '"' && data[i] != '\\' && data[i] != '\n' {
 				i++
-			} else if c == '\n' {
-				return 0, errors.New("a string is not closed before the end of its line")
 			}
-		case c == '\n':
+			if i == len(data) {
+				break
+			} else if data[i] == '\n' {
+				return 0, errors.New("a string is not closed before the end of its line")
+			} else if inString = data[i] == '\\'; inString {
+				i++
+			}
+			continue
+		}
+		switch data[i] {
+		case '"':
+			inString = true
+		case '\n':
 			s.spanned++
-		case c == '{' || c == '[':
+		case ':', ',':
+			if s.depth == 1 {
+				s.marks = append(s.marks, int32(i))
+			}
+		case '{', '[':
 			if s.depth++; s.depth > maxDepth {
 				return 0, fmt.Errorf("the record nests deeper than %d levels", maxDepth)
 			}
-		case c == '}' || c == ']':
+		case '}', ']':
 			if s.depth--; s.depth == 0 {
-				s.scanned, s.inString = 0, false
+				s.scanned, s.inString, s.marks = 0, false, append(s.marks, int32(i))
 				return i + 1, nil
 			}
 		}
@@ -129,42 +142,53 @@ func (s *splitter) scan(data []byte) (int, error) {
 	return 0, nil
 }
 
-func parse(object []byte) (record eventlog.Record, err error) {
+// parse reads an object whose members lie between the splitter's marks.
+func parse(object []byte, marks []int32) (record eventlog.Record, err error) {
 	if !gjson.ValidBytes(object) {
 		return record, fmt.Errorf("the record is not valid JSON: %w", json.Unmarshal(object, new(struct{})))
 	}
-	gjson.ParseBytes(object).ForEach(func(key, value gjson.Result) bool {
-		if value.Type == gjson.Null {
-			return true
+	for text := string(object); len(marks) > 2 && err == nil; marks = marks[2:] {
+		key, value := unquote(strings.TrimSpace(text[marks[0]+1:marks[1]])), strings.TrimSpace(text[marks[1]+1:marks[2]])
+		if value == "null" {
+			continue
 		}
-		switch strings.ToLower(key.Str) {
+		switch strings.ToLower(key) {
 		case "type", "eventtype":
 			err = name(&record.Type, key, value)
 		case "stream", "streamid":
 			err = name(&record.Stream, key, value)
 		case "revision":
-			if record.Revision, err = strconv.ParseUint(strings.Trim(value.Raw, `"`), 10, 64); err != nil {
-				err = fmt.Errorf("%q must be a whole number from 0, not %.40q", key.Str, value.Raw)
+			if record.Revision, err = strconv.ParseUint(unquote(value), 10, 64); err != nil {
+				err = fmt.Errorf("%q must be a whole number from 0, not %.40q", key, value)
 			}
 		case "data":
-			if record.Data = object[value.Index:][:len(value.Raw)]; value.Type == gjson.String {
-				record.Data = []byte(value.Str)
-			}
+			record.Data = []byte(unquote(value))
 		}
-		return err == nil
-	})
+	}
 	if err == nil && record.Type == "" {
 		err = errors.New(`the record has no "type" or "eventType"`)
 	}
 	return record, err
 }
 
-func name(field *string, key, value gjson.Result) error {
-	if value.Type != gjson.String {
-		return fmt.Errorf("%q must be a string, not %.40q", key.Str, value.Raw)
-	} else if *field != "" && *field != value.Str {
-		return fmt.Errorf("%q is %.40q, but the record has already given %.40q", key.Str, value.Str, *field)
+// unquote gives the text of a JSON string, and any other value as it is.
+func unquote(value string) string {
+	switch {
+	case value[0] != '"':
+		return value
+	case strings.IndexByte(value, '\\') < 0:
+		return value[1 : len(value)-1]
 	}
-	*field = value.Str
+	return gjson.Parse(value).Str
+}
+
+func name(field *string, key, value string) error {
+	text := unquote(value)
+	if value[0] != '"' {
+		return fmt.Errorf("%q must be a string, not %.40q", key, value)
+	} else if *field != "" && *field != text {
+		return fmt.Errorf("%q is %s, but the record has already given %.40q", key, printable(value), *field)
+	}
+	*field = text
 	return nil
 }
