@@ -158,7 +158,8 @@ func parse(object []byte, marks []int32) (record eventlog.Record, err error) {
 		case "stream", "streamid":
 			err = name(&record.Stream, key, value)
 		case "revision":
-			if record.Revision, err = strconv.ParseUint(unquote(value), 10, 64); err != nil {
+			// A data frame writes 4.0 in a column with gaps.
+			if record.Revision, err = strconv.ParseUint(strings.TrimSuffix(unquote(value), ".0"), 10, 64); err != nil {
 				err = fmt.Errorf("%q must be a whole number from 0, not %.40q", key, value)
 			}
 		case "data":

@@ -51,10 +51,11 @@ func TestAFileGivesTheSameHoweverItIsSaved(t *testing.T) {
 	require.NoError(t, err)
 	for name, file := range map[string]string{
 		"array": array, "pretty": pretty.String(), "UTF-16": utf16, "BOM": "\ufeff" + clean, "no last line end": strings.TrimSpace(clean),
-		"CRLF and blank lines": "\r\n" + strings.ReplaceAll(clean, "\n", "\r\n \r\n"),
-		"other keys":           strings.NewReplacer(`"type"`, `"EventType"`, `"stream"`, `"streamId"`, `:4`, `:"4","data":null`).Replace(clean),
-		"data as a string":     strings.Replace(clean, `{"byProposer":{"proposerId":"node_1"}}`, `"{\"byProposer\":{\"proposerId\":\"node_1\"}}"`, 1),
-		"a large record":       strings.Replace(clean, "é", strings.Repeat("é", 100_000), 1),
+		"CRLF and blank lines":  "\r\n" + strings.ReplaceAll(clean, "\n", "\r\n \r\n"),
+		"other keys":            strings.NewReplacer(`"type"`, `"EventType"`, `"stream"`, `"streamId"`, `:4`, `:"4","data":null`).Replace(clean),
+		"revision with a point": strings.Replace(clean, ":4", ":4.0", 1),
+		"data as a string":      strings.Replace(clean, `{"byProposer":{"proposerId":"node_1"}}`, `"{\"byProposer\":{\"proposerId\":\"node_1\"}}"`, 1),
+		"a large record":        strings.Replace(clean, "é", strings.Repeat("é", 100_000), 1),
 	} {
 		for _, bytes := range []io.Reader{strings.NewReader(file), iotest.OneByteReader(strings.NewReader(file))} {
 			got, _, err := replayed(t, bytes)

@@ -120,9 +120,10 @@ func (r *replayer) take(record *eventlog.Record) {
 		r.seen.Add(*record)
 	}
 	in, _ := r.routes.Match(*record)
-	if in.Kind == input.ConsensusReached {
+	switch in.Kind {
+	case input.ConsensusReached:
 		r.Pulls++
-	} else if in.Kind == input.Unreadable {
+	case input.Unreadable:
 		r.Unreadable++
 	}
 	if tensed, ok := r.fold.Apply(in); ok {
