@@ -105,6 +105,7 @@ func (w *world) run() error {
 		entry.act(w, newDice(w.seed, uint64(i+1)))
 	}
 	w.sleep(time.Until(w.began.Add(storm)))
+	w.unstall(dice{}) // The first try may have met a server without projections.
 	w.calm.Store(true)
 	w.note("world", "faults stop")
 	stuck := w.recover()
