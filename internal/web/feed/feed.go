@@ -22,9 +22,9 @@ const (
 	kept = 1 << 14
 	// MaxClients is how many may listen at once.
 	MaxClients = 128
-	// budget is how many events all clients together are sent in a turn, so that
-	// many fast clients cannot take the processor from the pipeline either.
-	budget = 10_000
+	// In a turn, all clients together get at most so many events in so many writes, so
+	// that many fast clients cannot take the processor from the pipeline either.
+	turn, turnEvents, turnWrites = 50 * time.Millisecond, 6000, 10
 )
 
 // Input is the data of an input event.
@@ -141,20 +141,28 @@ func (f *Feed) leave() {
 	}
 }
 
-// take gives one client's share of the events from the given one on, less those that
-// are more than newest behind. If there are none, more is closed when there are.
-func (f *Feed) take(from, newest uint64) (events []*event, missed uint64, more <-chan struct{}) {
+// share is what one client is to be sent, and how long it is then to wait.
+type share struct {
+	missed uint64
+	events []*event
+	pause  time.Duration
+	// more cuts the pause short. It is set only if there is nothing to send.
+	more <-chan struct{}
+}
+
+// take gives the events from the given one on, less those that are more than newest behind.
+func (f *Feed) take(from, newest uint64) share {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if from == f.next {
 		if f.more == nil {
 			f.more = make(chan struct{})
 		}
-		return nil, 0, f.more
+		return share{pause: quiet, more: f.more}
 	}
 	behind := min(f.next-from, newest, kept)
-	events = make([]*event, min(behind, uint64(budget/f.clients)))
+	events := make([]*event, min(behind, uint64(turnEvents/min(f.clients, turnWrites))))
 	copied := copy(events, f.ring[(f.next-behind)%kept:])
 	copy(events[copied:], f.ring)
-	return events, f.next - from - behind, nil
+	return share{missed: f.next - from - behind, events: events, pause: max(turn, turn*time.Duration(f.clients)/turnWrites)}
 }

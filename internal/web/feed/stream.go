@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"fmt"
@@ -12,12 +13,12 @@ import (
 )
 
 const (
-	// turn is the least time between two writes to a client.
-	turn = 50 * time.Millisecond
-	// quiet is the most: a comment then keeps proxies from closing the stream.
+	// quiet is the most time between two writes: a comment then keeps proxies from closing the stream.
 	quiet = 15 * time.Second
 	// stalled is how long a client may leave a write unread before it is dropped.
 	stalled = time.Minute
+	// buffered is all the bytes that a client holds of its own.
+	buffered = 32 << 10
 )
 
 // Handler streams the events, beginning with the present state.
@@ -37,53 +38,55 @@ func (f *Feed) Handler(status func() supervisor.Status) http.HandlerFunc {
 		defer f.leave()
 		w.Header().Set("Content-Type", "text/event-stream")
 		w.Header().Set("X-Accel-Buffering", "no")
-		if r.Method != http.MethodHead && send(w, frame("state", new(status()))) == nil {
-			f.stream(r.Context(), w, from, newest)
+		to := client{bufio.NewWriterSize(w, buffered), http.NewResponseController(w)}
+		if r.Method != http.MethodHead && to.send(frame("state", new(status())), nil) == nil {
+			f.stream(r.Context(), to, from, newest)
 		}
 	}
 }
 
 // stream takes one more turn after the context ends, so that a client hears of the stop.
-func (f *Feed) stream(ctx context.Context, w http.ResponseWriter, from, newest uint64) {
-	var frames []byte
+func (f *Feed) stream(ctx context.Context, to client, from, newest uint64) {
 	for {
 		ending := ctx.Err() != nil
-		events, missed, more := f.take(from, newest)
-		from += missed + uint64(len(events))
-		if frames = frames[:0]; missed > 0 {
-			frames = append(frames, frame("missed", &Missed{missed})...)
+		share := f.take(from, newest)
+		from += share.missed + uint64(len(share.events))
+		var missed []byte
+		if share.missed > 0 {
+			missed = frame("missed", &Missed{share.missed})
 		}
-		for _, event := range events {
-			event.once.Do(event.encode)
-			frames = append(frames, event.frame...)
-		}
-		pause := quiet
-		if len(frames) > 0 {
-			if pause = turn; send(w, frames) != nil {
-				return
-			}
-		}
-		if ending {
+		idle := share.more != nil
+		if !idle && to.send(missed, share.events) != nil || ending {
 			return
 		}
 		select {
 		case <-ctx.Done():
-		case <-more:
-		case <-time.After(pause):
-			if pause == quiet && send(w, []byte(":\n\n")) != nil {
+		case <-share.more:
+		case <-time.After(share.pause):
+			if idle && to.send([]byte(":\n\n"), nil) != nil {
 				return
 			}
 		}
 	}
 }
 
-func send(w http.ResponseWriter, frames []byte) error {
-	control := http.NewResponseController(w)
-	if err := control.SetWriteDeadline(time.Now().Add(stalled)); err != nil {
+type client struct {
+	buffer  *bufio.Writer
+	control *http.ResponseController
+}
+
+// send ignores the errors of Write, since Flush returns the first of them.
+func (c client) send(first []byte, events []*event) error {
+	if err := c.control.SetWriteDeadline(time.Now().Add(stalled)); err != nil {
 		return err
 	}
-	if _, err := w.Write(frames); err != nil {
+	_, _ = c.buffer.Write(first)
+	for _, event := range events {
+		event.once.Do(event.encode)
+		_, _ = c.buffer.Write(event.frame)
+	}
+	if err := c.buffer.Flush(); err != nil {
 		return err
 	}
-	return control.Flush()
+	return c.control.Flush()
 }
