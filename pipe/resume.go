@@ -23,6 +23,7 @@ type Pipe struct {
 	stream   output.Stream
 	observer Observer
 
+	// started is set once the process knows who wrote the last output, which may have been deleted.
 	started bool
 	// predecessor is the fingerprint that the process started on, until the stream
 	// holds one of its own. Any other that turns up is a successor's.
@@ -86,7 +87,7 @@ func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
 	}
 	if tail.Next > 0 && mark.NextOutput == tail.Next {
 		err = p.meet(run.last.Fingerprint)
-	} else if !p.started {
+	} else if tail.Next == 0 && !p.started {
 		p.started, p.predecessor = true, mark.Fingerprint
 	}
 	if err != nil {

@@ -229,7 +229,7 @@ func (r *Run) flush(ctx context.Context, steps []junction.Step) error {
 	}
 	if r.state = batch.State; len(r.outputs) > 0 {
 		r.last = r.outputs[len(r.outputs)-1]
-		r.floor = r.last.Cause.Position
+		r.floor, r.started = r.last.Cause.Position, r.started || r.sink.Settled() == nil
 	}
 	if r.unsaved += len(batch.Inputs); len(batch.Outputs) > 0 {
 		r.unsaved = 0
