@@ -38,7 +38,7 @@ func (w *world) recover() error {
 		if err != nil {
 			return err
 		}
-		unwell, remedy, refusing := w.examine()
+		remedy, refusing, unwell := w.examine()
 		switch waited := time.Since(since); {
 		case len(missing) == 0 && unwell == nil:
 			return nil
@@ -56,7 +56,7 @@ func (w *world) recover() error {
 }
 
 // examine finds a replica that is not as it should be, and a remedy if any is refusing rightly.
-func (w *world) examine() (unwell error, remedy func() bool, refusing int) {
+func (w *world) examine() (remedy func() bool, refusing int, unwell error) {
 	_, staged, released := w.count(w.current)
 	for i := range w.replicas {
 		p := w.replicas[i].process.Load()
@@ -70,7 +70,7 @@ func (w *world) examine() (unwell error, remedy func() bool, refusing int) {
 			remedy, refusing = r, refusing+1
 		}
 	}
-	return unwell, remedy, refusing
+	return remedy, refusing, unwell
 }
 
 // remedy is nil unless the status gives a refusal that this seed's faults

@@ -213,7 +213,7 @@ func (w *world) story() string {
 	}
 	slices.SortStableFunc(trace, func(a, b line) int { return a.at.Compare(b.at) })
 	var story strings.Builder
-	story.WriteString(w.plan.String())
+	story.WriteString(w.String())
 	for _, l := range trace {
 		fmt.Fprintf(&story, "\n%8.3f %-8s %s", l.at.Sub(w.began).Seconds(), l.who, fmt.Sprintf(l.format, l.args...))
 	}
