@@ -23,18 +23,23 @@ import (
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
-func serve(t testing.TB) (feed *Feed, listen func(query string) *http.Response) {
+type listener struct {
+	StatusCode int
+	Body       io.ReadCloser
+}
+
+func serve(t testing.TB) (feed *Feed, listen func(query string) listener) {
 	t.Helper()
 	feed = New()
 	server := httptest.NewServer(feed.Handler(func() supervisor.Status { return supervisor.Status{State: supervisor.Running} }))
 	t.Cleanup(server.Close)
-	return feed, func(query string) *http.Response {
+	return feed, func(query string) listener {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+query, nil)
 		require.NoError(t, err)
-		response, err := server.Client().Do(request)
+		response, err := server.Client().Do(request) //nolint:bodyclose // The cleanup does.
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = response.Body.Close() })
-		return response
+		return listener{response.StatusCode, response.Body}
 	}
 }
 
@@ -101,7 +106,7 @@ func TestNewestSkipsAhead(t *testing.T) {
 
 func TestClientsAreCapped(t *testing.T) {
 	_, listen := serve(t)
-	var last *http.Response
+	var last listener
 	for range MaxClients {
 		last = listen("")
 		require.Equal(t, http.StatusOK, last.StatusCode)

@@ -26,7 +26,7 @@ const (
 	// One attempt may take patience, and all for one notification persistence.
 	patience, persistence = 10 * time.Second, 15 * time.Minute
 	// grace is how long a stop waits for what is not yet sent.
-	grace = time.Second
+	grace = 500 * time.Millisecond
 )
 
 // Notification is the body of a POST. Its JSON is a public format.
