@@ -58,8 +58,15 @@ func (f Finding) Trouble() error {
 	case f.Running():
 		return nil
 	case f.Faulted():
-		reason, _, _ := strings.Cut(strings.TrimSpace(f.Reason), "\n")
-		return eventlog.Problemf("stop any other writer to its stream, and "+remedyInstall, "projection %q is faulted: %s", f.Name, strings.TrimSpace(reason))
+		remedy, reason := "stop any other writer to its stream", f.Reason
+		// The fault of a script comes after some lines that say where it was.
+		if _, message, ok := strings.Cut(reason, "\nMessage:"); ok {
+			reason = message
+		}
+		if reason, _, _ = strings.Cut(strings.TrimSpace(reason), "\n"); strings.Contains(reason, "took too long") {
+			remedy = "give the server more CPU or a longer --projection-execution-timeout"
+		}
+		return eventlog.Problemf(remedy+", and "+remedyInstall, "projection %q is faulted: %s", f.Name, strings.TrimSpace(reason))
 	case f.Superseded():
 		return eventlog.Problemf("this is expected during an upgrade; to go back, run `detecting-tension install` with these settings",
 			"projection %q has given way to %q", f.Name, f.Rivals[0])
