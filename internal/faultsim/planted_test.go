@@ -30,6 +30,9 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, planted := range []bug{anyRevision, keptRepeats, earlyCheckpoint} {
 		t.Run(string(planted), func(t *testing.T) {
 			for seed := uint64(1); seed <= defaultSeeds; seed++ {
+				if planted == keptRepeats && !newPlan(seed).has(plain) {
+					continue // The guard would hide it.
+				}
 				if _, err := simulate(t, dir, seed, planted); err != nil && strings.HasPrefix(err.Error(), "wrong output") {
 					t.Logf("seed %d: %v", seed, err)
 					return
