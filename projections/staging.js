@@ -34,10 +34,10 @@ function pack(raw) {
 
 function survives(raw) {
   // Without escaped quotes every string is a plain run, and an escaped surrogate that is left is half a pair.
-  var plain = raw.replace(/\\ud[89ab]..\\ud[c-f]..|\\[^u]/gi, "");
-  if (/\\ud[89a-f]/i.test(plain)) return false;
+  var plain = raw.replace(/\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\[^u]/g, "");
+  if (/\\u[dD][89a-fA-F]/.test(plain)) return false;
   // A double holds any number of up to 15 digits and a small exponent.
-  var doubtful = plain.replace(/"[^"]*"/g, "").match(/\d[\d.]{15,}(?:e[+-]?\d+)?|\d[\d.]*e[+-]?\d{3,}/gi) || [];
+  var doubtful = plain.replace(/"[^"]*"/g, "").match(/\d[\d.]{15,}(?:[eE][+-]?\d+)?|\d[\d.]*[eE][+-]?\d{3,}/g) || [];
   return doubtful.length <= 1000 && doubtful.every(exact);
 }
 
@@ -48,5 +48,5 @@ function exact(text) {
 }
 
 function digits(text) {
-  return text.replace(/e.*|\./gi, "").replace(/^0+|0+$/g, "");
+  return text.replace(/[eE].*|\./g, "").replace(/^0+|0+$/g, "");
 }

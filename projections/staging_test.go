@@ -156,7 +156,7 @@ func TestStagingNeverAltersContents(t *testing.T) {
 	raws := []string{``, `null`, `[]`, `"text"`, `{"tag":"Receptioned"}`, `not JSON`, strings.Repeat("\x00", 100_000)}
 	for _, contents := range []string{
 		`9007199254740992`, `{"id":9007199254740993}`, `["\\",-18446744073709551615]`, `0.1234567890123456789`, `9007199254740993.0`,
-		`1e999`, `1E-999`, `"\ud800"`, `{"\\ud800\udc00":1}`, `"` + strings.Repeat("x", 70000) + `"`, "[" + strings.Repeat("0.30000000000000004,", 1001) + "1]",
+		`1e999`, `1E-999`, `"\ud800"`, `"\uDC00"`, `{"\\ud800\udc00":1}`, `"` + strings.Repeat("x", 70000) + `"`, "[" + strings.Repeat("0.30000000000000004,", 1001) + "1]",
 	} {
 		raws = append(raws, `{"contents":`+contents+`}`)
 	}

@@ -102,7 +102,7 @@ func TestClosedLoop(t *testing.T) {
 
 		playing, seen := context.WithCancel(ctx)
 		defer seen()
-		s.Load, s.Policy, s.Duration = Undersupplied, Policy{Tensed: true}, 0
+		s.Load, s.Block, s.Policy, s.Duration = Undersupplied, 250*time.Millisecond, Policy{Tensed: true}, 0
 		s.Watch = func(block Block) {
 			if 0 < block.Wait.Count && block.Wait.Count < s.Size {
 				seen()
