@@ -46,6 +46,7 @@ func (w *world) recover() error {
 			if !remedy() {
 				return nil
 			}
+			w.sleep(8 * time.Second) // A status may be out of date for a check and a pause.
 			since, left = time.Now(), left-1
 		case len(missing) > 0 && waited > liveness:
 			return fmt.Errorf("stuck: %d outputs are owed, from %+v on: %w", len(missing), missing[0], unwell)
@@ -92,11 +93,14 @@ func (w *world) remedy(p *process, status supervisor.Status) func() bool {
 	case says(output.ErrUnaccounted) && w.outputLost && w.upstreamLost:
 		return do("outputs and upstream gone", nil)
 	case says(output.ErrUnaccounted) && w.outputLost && w.handedOver():
-		return do("another's outputs gone", func() { w.appendByHand(dice{}) })
+		return do("another's outputs gone", func() {
+			w.retain(outputStream, eventlog.Retention{}) // Or the event may expire before a replica has read it.
+			w.appendByHand(dice{})
+		})
 	case says(junction.ErrGap) && p.role == plain && w.gapped():
-		return do("gap", func() { w.command(eventlog.Reset); w.install(); w.sleep(3 * time.Second) })
+		return do("gap", func() { w.command(eventlog.Reset); w.install() })
 	case strings.Contains(status.Remedy, "detecting-tension install") && p.role == plain:
-		return do("projection", func() { w.install(); w.sleep(3 * time.Second) })
+		return do("projection", w.install)
 	}
 	return nil
 }
