@@ -28,7 +28,7 @@ func oddEvent(random *rand.Rand, node string) eventlog.Event {
 	quoted, _ := json.Marshal(node)
 	value := func() string {
 		return pick(random, string(quoted), string(quoted), `"other"`, "7", "7.0", "7e0", `"7"`, `"\u0037"`, "-0", "9007199254740993", "9007199254740992",
-			"true", `"true"`, "null", "{}", "[7]", `"a\"7, 7\\"`)
+			"true", `"true"`, "null", "{}", "[7]", "\"a\u2028b\u2029\"", `"a\"7, 7\\"`)
 	}
 	body := pick(random,
 		`{"owner":{"id":`+value()+`}}`, ` {"owner" : {"id":`+value()+`,"id":`+value()+"}}\r\n", `{"owner":`+value()+`}`, `{"own\u0065r":{"id":`+value()+`}}`,

@@ -128,7 +128,7 @@ const (
 	checkpointBurst = 100 * time.Millisecond
 	burstInputs     = 1000
 	// scanBytes of other people's events are worth a checkpoint too.
-	scanBytes = 16 << 20
+	scanBytes = 4 << 20
 	// checkpointWait is how long the store has to take one.
 	checkpointWait = 5 * time.Second
 )

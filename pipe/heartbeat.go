@@ -24,20 +24,24 @@ var ErrSilent = errors.New("the subscription is silent")
 // heartbeat measures the lag, and ends a run that has stopped moving. It leaves
 // a slow append alone, since the sink has its own deadlines.
 func (r *Run) heartbeat(ctx context.Context, source Source, done *junction.Cursor) error {
-	moved := time.Now()
+	// still is when the run was first found owing something at this cursor, or zero.
+	var still time.Time
 	for {
 		since, waiting, err := r.measure(ctx, source, *done)
+		if still.IsZero() {
+			still = time.Now()
+		}
 		switch now := r.done.Load(); {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case now == nil || *now != *done || err == nil && !waiting && r.level.Load():
-			moved = time.Now()
-		case errors.Is(err, junction.ErrStillLooking) && time.Since(moved) < crawl:
+			still = time.Time{}
+		case errors.Is(err, junction.ErrStillLooking) && time.Since(still) < crawl:
 		case err != nil:
 			return err
-		case time.Since(moved) > silence && !waiting:
+		case time.Since(still) >= silence && !waiting:
 			return fmt.Errorf("%w: it does not say that it has caught up", ErrSilent)
-		case time.Since(moved) > silence:
+		case time.Since(still) >= silence:
 			return fmt.Errorf("%w: an input of %s is waiting", ErrSilent, since.Format(time.RFC3339))
 		}
 		select {
@@ -46,7 +50,7 @@ func (r *Run) heartbeat(ctx context.Context, source Source, done *junction.Curso
 		case <-time.After(beat):
 		}
 		if now := r.done.Load(); now != nil && *now != *done {
-			done, moved = now, time.Now()
+			done, still = now, time.Time{}
 		}
 	}
 }

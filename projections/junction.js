@@ -79,7 +79,10 @@ function wellFormed(text) {
 function object(raw) {
   if (!raw) return null;
   try {
-    var value = JSON.parse(raw.charCodeAt(0) === 0xfeff ? raw.substring(1) : raw);
+    if (raw.charCodeAt(0) === 0xfeff) raw = raw.substring(1);
+    // The server's parser takes these two separators for the end of a string.
+    if (raw.indexOf("\u2028") >= 0 || raw.indexOf("\u2029") >= 0) raw = raw.split("\u2028").join("\\u2028").split("\u2029").join("\\u2029");
+    var value = JSON.parse(raw);
     return isObject(value) ? value : null;
   } catch (error) {
     return null;

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -18,7 +17,7 @@ func (a *app) administer(ctx context.Context, job func(context.Context, eventlog
 	defer cancel()
 	log, err := a.settings.Store.Dial(ctx)
 	if err != nil {
-		return fmt.Errorf("connecting: %w", err)
+		return err
 	}
 	defer log.Close() //nolint:errcheck // The job is done or has failed already.
 	return job(ctx, log)

@@ -61,7 +61,7 @@ func translate(err error, plain bool) error {
 		return eventlog.Problemf("if it uses TLS, remove tls=false from the connection string",
 			"%w: it hung up at once, as a server that wants TLS does", eventlog.ErrUnavailable)
 	case undiscovered:
-		return fmt.Errorf("%w: %s", eventlog.ErrUnavailable, text)
+		return eventlog.Problemf("check that the store is up, and the host and port in the connection string", "%w: %s", eventlog.ErrUnavailable, text)
 	case code == codes.Aborted, code == codes.DeadlineExceeded:
 		return fmt.Errorf("%w: %s", eventlog.ErrTimeout, text)
 	case code == codes.Unavailable, code == codes.Canceled, code == codes.Internal && !says("marshaling"),

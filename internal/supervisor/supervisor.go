@@ -150,7 +150,7 @@ func (s *Supervisor) connect(ctx context.Context, do work) error {
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("connecting: %w", err)
+		return err
 	}
 	defer log.Close() //nolint:errcheck // The connection is given up either way.
 	err = s.board.Check(ctx, checkUpstream, checkLimit, func(ctx context.Context) (err error) {

@@ -98,7 +98,9 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	for _, check := range s.Checks {
 		gauge("check_healthy", "1 if the check last passed.", one(check.Health == healthcheck.Healthy), labels{"check": check.Name})
 	}
-	gauge("in_transit", "Proposals staged less those released.", float64(s.InTransit), nil)
+	if s.State != supervisor.Checking {
+		gauge("in_transit", "Proposals staged less those released. Absent while checking.", float64(s.InTransit), nil)
+	}
 	gauge("unanswered_pulls", "Pulls that have found proposals in transit since the last was released.", float64(s.UnansweredPulls), nil)
 	gauge("notices", "Notices in the status.", float64(len(s.Notices)), nil)
 	if s.LagSeconds != nil {
