@@ -217,6 +217,18 @@ func TestRefusalsWriteNothing(t *testing.T) {
 				assert.NotEmpty(t, s.awaitChange(supervisor.Checking, test.cause).Remedy)
 				s.stop()
 				assert.Equal(t, before, written())
+				if name == "tombstoned" {
+					return
+				}
+
+				// The troubleshooting guide's way to start afresh on the same stream.
+				require.NoError(t, w.Log.Delete(t.Context(), w.Flow(pull).CheckpointStream()))
+				byHand(t, w, w.Output, "Tensed", "{}")
+				held, past := w.Got(), len(w.Want(pull))
+				w.start(direct)
+				w.Play("RRRRRRP")
+				require.Len(t, w.Want(pull), past+1)
+				w.AwaitLines(append(held, w.Want(pull)[past:]...))
 			})
 		})
 	}
