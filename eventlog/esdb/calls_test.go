@@ -3,6 +3,9 @@ package esdb
 import (
 	"fmt"
 	"math"
+	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/shared"
@@ -124,6 +127,32 @@ func TestOnlyTheLossOfTheLeaderSpendsALog(t *testing.T) {
 		f.refuseAll(nil)
 		assert.Equal(t, c.want == eventlog.ErrUnavailable, write(t.Context(), log) != nil, "spent by %v", err) //nolint:errorlint // The sentinel itself.
 	}
+}
+
+// With --run-projections=None, 23.10 answers with no gRPC status at all.
+func TestProjectionsOnAServerThatHasNoRouteForThem(t *testing.T) {
+	f := newFake(t)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.URL.Path, ".Projections/") {
+			f.server.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "application/grpc")
+		w.WriteHeader(http.StatusNotFound)
+	}))
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
+	defer server.Close()
+	config, err := Parse("esdb://" + server.Listener.Addr().String() + "?tls=false")
+	require.NoError(t, err)
+	log, err := config.Dial(t.Context())
+	require.NoError(t, err)
+	defer log.Close()
+
+	_, err = log.Projections(t.Context())
+	require.ErrorIs(t, err, eventlog.ErrNoProjections)
+	require.ErrorIs(t, log.CreateProjection(t.Context(), "p", ""), eventlog.ErrNoProjections)
 }
 
 func TestProjectionsOnAServerWithNoneOrGone(t *testing.T) {

@@ -59,7 +59,8 @@ func (c *connection) manage(ctx context.Context, request func(context.Context, *
 		return request(ctx, client.NewProjectionClientFromExistingClient(c.client))
 	})
 	switch code := status.Code(err); {
-	case code == codes.Unimplemented:
+	// A server with none answers HTTP 404 in gRPC's content type, which grpc-go takes for an empty Unknown.
+	case code == codes.Unimplemented, code == codes.Unknown && status.Convert(err).Message() == "":
 		return eventlog.Problemf("start it with --run-projections=All", "%w", eventlog.ErrNoProjections)
 	case code == codes.NotFound, code == codes.Unknown && strings.Contains(err.Error(), "received NotFound"):
 		return eventlog.ErrNoSuchProjection
