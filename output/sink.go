@@ -1,7 +1,6 @@
 package output
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -136,14 +135,10 @@ func (s *Sink) append(ctx context.Context, events []eventlog.Event) error {
 			return err
 		}
 	}
-	mine := events[len(events)-1].Data
 	for wait := firstWait; ; wait *= 2 {
 		attempt, cancel := context.WithTimeout(ctx, wait+time.Duration(len(events))*time.Millisecond)
-		revision, err := s.store.Append(attempt, s.stream.Name, eventlog.ExpectNext(s.next), events...)
+		_, err := s.store.Append(attempt, s.stream.Name, eventlog.ExpectNext(s.next), events...)
 		cancel()
-		if err == nil {
-			err = s.readBack(ctx, revision, mine)
-		}
 		unanswered := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, eventlog.ErrTimeout)
 		if ctx.Err() != nil || !unanswered && !errors.Is(err, eventlog.ErrConflict) {
 			return s.explain(err)
@@ -151,7 +146,7 @@ func (s *Sink) append(ctx context.Context, events []eventlog.Event) error {
 		next := s.next
 		moved := s.Look(ctx)
 		if last := s.tail.Last; errors.Is(moved, ErrMoved) && last != nil &&
-			last.Revision+1 == next+uint64(len(events)) && bytes.Equal(last.Body(), mine) {
+			last.Revision+1 == next+uint64(len(events)) && last.ID == events[len(events)-1].ID {
 			s.next = next
 			return nil
 		}
@@ -162,18 +157,6 @@ func (s *Sink) append(ctx context.Context, events []eventlog.Event) error {
 			return s.explain(err)
 		}
 	}
-}
-
-// readBack makes a conflict of a success that only met the same ids. An id says
-// nothing of the counts, which are wrong in a writer that slept through a scavenge.
-func (s *Sink) readBack(ctx context.Context, revision uint64, body []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, longestWait)
-	defer cancel()
-	record, _, err := eventlog.First(s.store.Read(ctx, s.stream.Name, eventlog.Range{From: revision, Limit: 1}))
-	if err == nil && !bytes.Equal(record.Data, body) {
-		return eventlog.ErrConflict
-	}
-	return err
 }
 
 // Look reads the tail, and gives [ErrMoved] if it is not where the sink left it.

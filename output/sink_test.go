@@ -34,7 +34,7 @@ func TestFormat1(t *testing.T) {
 	tensed := stream.Tensed(eventlog.Locator{Stream: "maestro_output-block_9", Revision: 4, Position: eventlog.Position{Commit: 900, Prepare: 800}}, 12, 13)
 	tensed.CausationID, tensed.CorrelationID = uuid.MustParse("5b0c5c1e-7f0e-4f6b-9d53-0d7a3c1b2e44"), "order-17"
 	stored := eventlog.Event{
-		ID: uuid.MustParse("844a3ed2-da7f-51af-b037-57ea1e44c6b7"), Type: "Tensed", JSON: true,
+		ID: uuid.MustParse("3f5f536a-718c-5b4f-8c2d-a843a9c05925"), Type: "Tensed", JSON: true,
 		Data: []byte(`{"tag":"Tensed","node":"node_1","staged":12,"released":13,` +
 			`"cause":{"stream":"maestro_output-block_9","revision":4,"commit":900,"prepare":800},"fingerprint":"0123456789abcdef-pull","format":1}`),
 		Metadata: []byte(`{"$causationId":"5b0c5c1e-7f0e-4f6b-9d53-0d7a3c1b2e44","$correlationId":"order-17"}`),

@@ -67,10 +67,12 @@ func (s Stream) Tensed(cause eventlog.Locator, staged, released uint64) Tensed {
 }
 
 // ID is the same wherever and whenever the output is computed, which is what
-// lets the store tell a repeated append from a new one.
+// lets the store tell a repeated append from a new one. The counts are part of
+// it, so that a writer who has miscounted is never told that its output is there.
 func (s Stream) ID(t Tensed) uuid.UUID {
 	name := []byte("detecting-tension")
-	for _, part := range [...]string{s.Name, string(t.Fingerprint), t.Cause.Stream, strconv.FormatUint(t.Cause.Revision, 10)} {
+	number := func(n uint64) string { return strconv.FormatUint(n, 10) }
+	for _, part := range [...]string{s.Name, string(t.Fingerprint), t.Cause.Stream, number(t.Cause.Revision), number(t.Staged), number(t.Released)} {
 		name = append(strconv.AppendInt(append(name, ':'), int64(len(part)), 10), ':')
 		name = append(name, part...)
 	}

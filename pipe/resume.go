@@ -146,26 +146,6 @@ func (c checkpoint) check(ctx context.Context, log eventlog.Reader) error {
 	return nil
 }
 
-// retraceable refuses to account for deleted outputs from upstream that has begun
-// to expire. The store confirms only ids, and a fold over a hole can meet the
-// right id with the wrong counts. The oldest goes first, so one look is enough.
-func (r *Run) retraceable(ctx context.Context, inputs []Folded) error {
-	if len(inputs) == 0 || r.sink.Settled() == nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, checkpointWait)
-	defer cancel()
-	oldest := cmp.Or(r.state.Last, inputs[0].Origin)
-	record, found, err := eventlog.First(r.log.Read(ctx, oldest.Stream, eventlog.Range{From: oldest.Revision, Limit: 1}))
-	switch {
-	case errors.Is(err, eventlog.ErrDenied), found && record.Revision == oldest.Revision:
-		return nil
-	case err != nil && !errors.Is(err, eventlog.ErrTombstoned):
-		return fmt.Errorf("reading %s: %w", oldest, err)
-	}
-	return r.sink.Settled()
-}
-
 func contradiction(format string, args ...any) error {
 	return eventlog.Problemf("check that --store is the right server; after a restore or a copy, choose another --output-stream, or see the troubleshooting guide to keep this one",
 		"%w: %s", ErrContradiction, fmt.Sprintf(format, args...))

@@ -207,9 +207,6 @@ func (r *Run) gather(first junction.Step, steps <-chan junction.Step) []junction
 func (r *Run) flush(ctx context.Context, steps []junction.Step) error {
 	r.done.Store(nil)
 	batch := r.fold(steps)
-	if err := r.retraceable(ctx, batch.Inputs); err != nil {
-		return err
-	}
 	for owed := r.outputs; ; {
 		written, err := r.sink.Append(ctx, owed)
 		if len(written) > 0 {
