@@ -27,11 +27,12 @@ func (s *Source) readUpstream(ctx context.Context, cursor Cursor, send func(upst
 			return fmt.Errorf("following $all after %s: %w", cursor.Position, err)
 		}
 		var step upstreamStep
-		if message.Kind == eventlog.CaughtUp {
+		switch {
+		case message.Kind == eventlog.CaughtUp:
 			step.Level, begun = true, nil
-		} else if message.Position.After(cursor.Position) {
+		case message.Position.After(cursor.Position):
 			cursor.Position = message.Position
-		} else {
+		default:
 			continue
 		}
 		if message.Kind == eventlog.Appeared {

@@ -3,7 +3,6 @@ package projections
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -93,5 +92,5 @@ func (d Definition) explain(err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		return eventlog.Problemf("look for the projection subsystem in the leader's log, and restart it", "the server does not answer about projections: %w", context.DeadlineExceeded)
 	}
-	return fmt.Errorf("projection %q: %w", d.Name, err)
+	return err
 }

@@ -43,7 +43,9 @@ func (d Definition) Install(ctx context.Context, store Store) error {
 				return nil
 			}
 		}
-		if final(err) {
+		if errors.Is(err, eventlog.ErrDenied) && finding.Faulted() {
+			return trouble
+		} else if final(err) {
 			return d.explain(err)
 		}
 		if trouble == nil || err != nil && ctx.Err() == nil {
@@ -93,7 +95,7 @@ func (d Definition) create(ctx context.Context, store Store) error {
 	case errors.Is(err, eventlog.ErrExists):
 		return nil
 	case err != nil:
-		return fmt.Errorf("creating it: %w", err)
+		return fmt.Errorf("creating %q: %w", d.Name, err)
 	case emitted > 0 && d.disposable:
 		// The server takes a projection made anew for a stranger to its old target.
 		return d.rebuild(ctx, store)
