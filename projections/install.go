@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -16,8 +17,15 @@ type Store interface {
 	eventlog.Deleter
 }
 
-// poll is the pause between two looks at a projection that is changing its state.
-const poll = 50 * time.Millisecond
+const (
+	// poll is the pause between two looks at a projection that is changing its state.
+	poll = 50 * time.Millisecond
+	// probation is how long a projection must run after a fault. Restarted, it runs until it meets the cause again.
+	probation = time.Second
+)
+
+// errFaultsAgain is a projection that no restart mends, and that may not be rebuilt.
+var errFaultsAgain = errors.New("it faults again when it is restarted")
 
 // Install creates the projection if it is missing, starts it if it is at rest,
 // waits until it runs, and then disables the others of its family. Several
@@ -26,17 +34,22 @@ func (d Definition) Install(ctx context.Context, store Store) error {
 	var (
 		trouble  error
 		restarts int
+		mended   time.Time
 	)
 	for {
 		finding, err := d.Inspect(ctx, store)
 		switch {
 		case err != nil:
+		case finding.Faulted() && restarts > 1 && !d.disposable:
+			cause, _ := eventlog.Explain(finding.Trouble())
+			return fmt.Errorf("%s: %w", strings.TrimSuffix(cause, "."), errFaultsAgain)
 		case !finding.Running():
-			trouble = finding.Trouble()
+			trouble, mended = finding.Trouble(), time.Now()
 			err = d.Mend(ctx, store, finding, restarts > 0)
 			if finding.Faulted() {
 				restarts++
 			}
+		case restarts > 0 && time.Since(mended) < probation:
 		default:
 			// An account that may not disable the others can still use this one.
 			if err = command(ctx, store, eventlog.Disable, finding.Rivals...); err == nil || errors.Is(err, eventlog.ErrDenied) {
@@ -95,7 +108,7 @@ func (d Definition) create(ctx context.Context, store Store) error {
 	case errors.Is(err, eventlog.ErrExists):
 		return nil
 	case err != nil:
-		return fmt.Errorf("creating %q: %w", d.Name, err)
+		return err
 	case emitted > 0 && d.disposable:
 		// The server takes a projection made anew for a stranger to its old target.
 		return d.rebuild(ctx, store)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -82,6 +83,8 @@ func (s Staging) Install(ctx context.Context, log eventlog.Log) error {
 		} else if d.related(projection.Name) {
 			return eventlog.Problemf("keep that one, or run `detecting-tension uninstall --staging` and "+replace,
 				"%w: %q is there, from other settings or another release", ErrTaken, projection.Name)
+		} else if err := s.apartFrom(ctx, log, projection.Name); err != nil {
+			return err
 		}
 	}
 	if !installed {
@@ -92,7 +95,24 @@ func (s Staging) Install(ctx context.Context, log eventlog.Log) error {
 			return d.explain(err)
 		}
 	}
-	return d.Install(ctx, neverCreating{log})
+	if err = d.Install(ctx, neverCreating{log}); errors.Is(err, errFaultsAgain) {
+		return &eventlog.Problem{Cause: err, Remedy: "run `detecting-tension uninstall --staging` and " + replace}
+	}
+	return err
+}
+
+// apartFrom refuses another node's staging junction with the same target, which may not have emitted yet.
+func (s Staging) apartFrom(ctx context.Context, log eventlog.Reader, projection string) error {
+	ledger := projection[:max(0, len(projection)-len("-")-hashLength)]
+	if !strings.HasPrefix(ledger, Staging{}.ledger()) {
+		return nil
+	}
+	record, _, err := eventlog.Last(ctx, log, ledger)
+	var entry ledgerEntry
+	if json.Unmarshal(record.Data, &entry) == nil && entry.Target == s.Target {
+		return eventlog.Problemf("give each node its own --staging-input", "%w: %q emits to %q", ErrTaken, projection, s.Target)
+	}
+	return err
 }
 
 // neverCreating keeps a junction that is removed meanwhile from coming back without its starting point.

@@ -145,6 +145,25 @@ func TestStagingPassesNothingOnTwice(t *testing.T) {
 	})
 }
 
+func TestStagingIsNeverCalledRunningWhenItCannotEmit(t *testing.T) {
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		require.NoError(t, w.install())
+		neighbour := w.Staging
+		neighbour.Node += "_2"
+		require.ErrorContains(t, neighbour.Install(w.ctx, w.log), "give each node its own --staging-input")
+
+		w.play("1")
+		w.await("1")
+		w.write(w.Target, "ByHand", "{}")
+		w.play("2")
+		require.Eventually(t, func() bool {
+			finding, err := projections.Definition{Name: w.Name()}.Inspect(w.ctx, w.log)
+			return err == nil && finding.Faulted()
+		}, time.Minute, 20*time.Millisecond)
+		require.ErrorContains(t, w.install(), "it faults again when it is restarted; run `detecting-tension uninstall --staging`")
+	})
+}
+
 func TestStagingNeverAltersContents(t *testing.T) {
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
 	values := []string{

@@ -14,7 +14,7 @@ type uninstallCommand struct {
 }
 
 func (uninstallCommand) Help() string {
-	return `Removes every junction of the node, whatever its routes, and leaves all streams as they are.
+	return `Removes the service's junctions for the node, whatever their routes. All streams stay, and so does a staging junction.
 Stop the service first, or it installs its junction again.
 
 Example:
@@ -25,9 +25,9 @@ Example:
 func (uninstallCommand) Uses() settings.Use { return installCommand{}.Uses() }
 
 func (c uninstallCommand) Run(ctx context.Context, app *app) error {
-	uninstall := app.settings.Flow().Routes.Projection().Uninstall
+	kind, uninstall := "junction of the service", app.settings.Flow().Routes.Projection().Uninstall
 	if c.Staging {
-		uninstall = projections.Staging{Node: app.settings.Node}.Uninstall
+		kind, uninstall = "staging junction", projections.Staging{Node: app.settings.Node}.Uninstall
 	}
 	return app.administer(ctx, func(ctx context.Context, log eventlog.Log) error {
 		removed, err := uninstall(ctx, log)
@@ -35,7 +35,7 @@ func (c uninstallCommand) Run(ctx context.Context, app *app) error {
 			fmt.Fprintln(app.stdout, "removed", name)
 		}
 		if err == nil && len(removed) == 0 {
-			fmt.Fprintf(app.stdout, "nothing is installed for node %q\n", app.settings.Node)
+			fmt.Fprintf(app.stdout, "no %s is installed for node %q\n", kind, app.settings.Node)
 		}
 		return err
 	})
