@@ -22,14 +22,6 @@ var ErrMoved = errors.New("another writer has appended to the output stream")
 // ones that this service computes.
 var ErrUnaccounted = errors.New("its last outputs are deleted or have expired, and neither a checkpoint nor upstream accounts for them")
 
-// Tail is the end of an output stream.
-type Tail struct {
-	// Next is the revision of the next output.
-	Next uint64
-	// Last is the output before it, or nil if there is none or it cannot be read.
-	Last *Recorded
-}
-
 // Sink appends outputs exactly once, among any number of other sinks that
 // compute the same ones. Each output has a fixed id, and each append insists on
 // a revision: so of all the attempts at one revision one is written, and the
@@ -43,11 +35,14 @@ type Sink struct {
 	// next is the revision of the caller's next output. It is below tail.Next while
 	// the caller computes again outputs that were written and can no longer be read.
 	next uint64
+	// established is a writer that has seen its own fingerprint in the stream.
+	established bool
 }
 
 // OpenSink reads the stream's tail, and refuses a stream that is not this service's to write.
-func OpenSink(ctx context.Context, store Store, stream Stream) (*Sink, error) {
-	sink := &Sink{store: store, stream: stream}
+// A process gives each sink the [Sink.Established] of its last, and the first false.
+func OpenSink(ctx context.Context, store Store, stream Stream, established bool) (*Sink, error) {
+	sink := &Sink{store: store, stream: stream, established: established}
 	tail, err := sink.readTail(ctx)
 	if err != nil {
 		return nil, err
@@ -58,6 +53,10 @@ func OpenSink(ctx context.Context, store Store, stream Stream) (*Sink, error) {
 
 // Tail is the end of the stream as last read, at the opening or at [ErrMoved].
 func (s *Sink) Tail() Tail { return s.tail }
+
+// Established reports whether the stream has been seen to hold an output of this
+// fingerprint. From then on a stray event in it stands for no output that is owed.
+func (s *Sink) Established() bool { return s.established }
 
 // Next is the revision of the caller's next output.
 func (s *Sink) Next() uint64 { return s.next }
@@ -92,7 +91,7 @@ func (s *Sink) Append(ctx context.Context, outputs []Tensed) ([]Tensed, error) {
 			return outputs[:done], err
 		}
 		done += len(events)
-		s.next += uint64(len(events))
+		s.next, s.established = s.next+uint64(len(events)), true
 	}
 	return outputs, nil
 }
@@ -170,47 +169,6 @@ func (s *Sink) Look(ctx context.Context) error {
 	}
 	s.tail, s.next = tail, tail.Next
 	return ErrMoved
-}
-
-func (s *Sink) readTail(ctx context.Context) (Tail, error) {
-	tail, err := tailOf(ctx, s.store, s.stream.Name)
-	if err != nil || tail.Last == nil {
-		return tail, s.explain(err)
-	}
-	return tail, s.stream.Admits(*tail.Last)
-}
-
-func tailOf(ctx context.Context, store Store, stream string) (Tail, error) {
-	ctx, cancel := context.WithTimeout(ctx, longestWait)
-	defer cancel()
-	record, ok, err := eventlog.Last(ctx, store, stream)
-	if err == nil && !ok {
-		// The stream may be missing, or only look so. Reading again afterwards
-		// keeps a first output that came in between from passing for a lost one.
-		var next uint64
-		if next, err = store.Next(ctx, stream); err == nil && next > 0 {
-			record, ok, err = eventlog.Last(ctx, store, stream)
-		}
-		if err == nil && !ok {
-			return Tail{Next: next}, nil
-		}
-	}
-	if err != nil {
-		return Tail{}, err
-	}
-	last := Decode(record)
-	return Tail{Next: last.Revision + 1, Last: &last}, nil
-}
-
-// Admits refuses an output that shows the stream to be another node's, or of another type.
-func (s Stream) Admits(last Recorded) error {
-	switch {
-	case last.Tag != s.Type:
-		return eventlog.Problemf("set --output-type to match, or choose another --output-stream", "output stream %q holds %q events, not %q", s.Name, last.Tag, s.Type)
-	case last.Node != "" && last.Node != s.Node:
-		return eventlog.Problemf("check --node, or give each node its own --output-stream", "output stream %q belongs to node %q, not %q", s.Name, last.Node, s.Node)
-	}
-	return nil
 }
 
 func (s *Sink) unaccounted() error {

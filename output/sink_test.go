@@ -23,7 +23,7 @@ func outputsOf(stream output.Stream, n int) []output.Tensed {
 
 func openSink(t *testing.T, store output.Store, stream output.Stream) *output.Sink {
 	t.Helper()
-	sink, err := output.OpenSink(t.Context(), store, stream)
+	sink, err := output.OpenSink(t.Context(), store, stream, false)
 	require.NoError(t, err)
 	return sink
 }

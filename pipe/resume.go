@@ -28,6 +28,8 @@ type Pipe struct {
 	// predecessor is the fingerprint that the process started on, until the stream
 	// holds one of its own. Any other that turns up is a successor's.
 	predecessor output.Fingerprint
+	// sink is the latest run's.
+	sink *output.Sink
 }
 
 // New returns the pipe of a flow.
@@ -36,7 +38,7 @@ func New(flow Flow, observer Observer) *Pipe {
 }
 
 // meet takes note of who wrote the last output. An output without a fingerprint
-// is from no service that would give way to us, so it is always taken over.
+// is from no service that would give way to us, so it replaces nobody.
 func (p *Pipe) meet(writer output.Fingerprint) error {
 	switch {
 	case writer == p.stream.Fingerprint:
@@ -51,6 +53,16 @@ func (p *Pipe) meet(writer output.Fingerprint) error {
 	return nil
 }
 
+// tail is the sink's, with a word about any strays in it.
+func (p *Pipe) tail() output.Tail {
+	tail := p.sink.Tail()
+	if tail.Strays > 0 {
+		p.observer.Noticed(eventlog.Problemf("outputs go on, and consumers get that event too: stop whatever appends it",
+			"another program has appended to output stream %q", p.stream.Name))
+	}
+	return tail
+}
+
 // Resume finds where to go on from, in the output stream's tail and the
 // checkpoints. It writes nothing, and refuses what it could only get wrong.
 func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
@@ -59,12 +71,12 @@ func (p *Pipe) Resume(ctx context.Context, log output.Store) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	sink, err := output.OpenSink(ctx, log, p.stream)
+	sink, err := output.OpenSink(ctx, log, p.stream, p.sink != nil && p.sink.Established())
 	if err != nil {
 		return nil, err
 	}
-	run := &Run{Pipe: p, log: log, sink: sink}
-	tail := sink.Tail()
+	p.sink = sink
+	run, tail := &Run{Pipe: p, log: log}, p.tail()
 	for _, c := range saved {
 		if c.NextOutput > tail.Next {
 			return nil, contradiction("checkpoint %s knows of %d outputs, but %q has had %d", c.written, c.NextOutput, p.stream.Name, tail.Next)

@@ -76,8 +76,7 @@ type Observer interface {
 // up to there are in the stream, so it may end at any moment.
 type Run struct {
 	*Pipe
-	log  output.Store
-	sink *output.Sink
+	log output.Store
 
 	state State
 	// floor is the position up to which the stream owes nothing, whatever the fold says.
@@ -281,17 +280,18 @@ func (r *Run) compare(ctx context.Context) error {
 // rebase goes on from another writer's last output. Its counts are trusted
 // over this run's, which may have slept through a scavenge.
 func (r *Run) rebase() error {
-	last := r.sink.Tail().Last
+	last := r.tail().Last
 	if last == nil {
 		return fmt.Errorf("%w, and the stream was then deleted", output.ErrMoved)
 	}
 	if err := r.meet(last.Fingerprint); err != nil {
 		return err
 	}
+	known := r.stream.ID(r.last) == last.ID
 	r.floor, r.last = last.Covers(), last.Tensed
 	if last.Fingerprint.SameRoutes(r.stream.Fingerprint) && r.floor.After(r.state.Position) {
 		r.state = stateAt(last.Tensed)
-	} else if last.Fingerprint == r.stream.Fingerprint {
+	} else if last.Fingerprint == r.stream.Fingerprint && !known {
 		return fmt.Errorf("a replica found the flow tensed at %s, and this one did not: going on from its count", last.Cause)
 	}
 	return nil

@@ -172,6 +172,45 @@ func TestAStreamThatAnotherWriterBegan(t *testing.T) {
 	})
 }
 
+func TestAStrayEventInTheOutputStreamLosesNoOutput(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		s := w.start(direct)
+		w.Play("SRP")
+		w.Await(pull)
+		want := w.Want(pull)
+		owed := func(letters string) {
+			past := len(w.Want(pull))
+			w.Play(letters)
+			want = append(want, w.Want(pull)[past:]...)
+		}
+
+		// One comes while outputs are owed.
+		require.NoError(t, s.Suspend(t.Context()))
+		want = append(want, "")
+		owed("SRPP")
+		byHand(t, w, w.Output, "Other", "{}")
+		require.NoError(t, s.Resume())
+		w.AwaitLines(want)
+		s.awaitNotice("another program has appended", "outputs go on")
+
+		// One is a copy of the last output with another count, for a running process and for a new one.
+		for _, restart := range []bool{false, true} {
+			if restart {
+				s.stop()
+			}
+			outputs := w.Records(w.Output)
+			byHand(t, w, w.Output, "Tensed", strings.Replace(string(outputs[len(outputs)-1].Data), `"staged":`, `"staged":9`, 1))
+			want = w.Got()
+			if restart {
+				s = w.start(direct)
+			}
+			owed("SRP")
+			w.AwaitLines(want)
+			assert.Zero(t, s.Status().Totals.Restarts)
+		}
+	})
+}
+
 func TestRefusalsWriteNothing(t *testing.T) {
 	t.Parallel()
 	// ours is an output of the world's own flow for its first pull, with one part replaced.
