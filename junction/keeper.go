@@ -90,7 +90,8 @@ func (k *keeper) judge(ctx context.Context) (projections.Finding, Report) {
 	if trouble == nil {
 		trouble = finding.Trouble()
 	}
-	if k.changing++; !finding.Changing() {
+	// A busy server may still be at the creation that the start did not wait for.
+	if k.changing++; !finding.Changing() && (k.installed || !finding.Missing()) {
 		k.changing = 0
 	} else if k.changing < changeRounds {
 		trouble = errBehind

@@ -68,7 +68,7 @@ func (r results) ratio(name, by string) string {
 // rounds gives the limit and every contender a turn in each round, so that the machine's moods fall on all alike.
 func (b *bench) rounds(ctx context.Context, limit func() ([]time.Duration, error), measure func(contender) ([]time.Duration, error)) (results, error) {
 	r, faulted := results{samples: map[string][]time.Duration{}}, map[string]bool{}
-	for round := -b.Warmups; round < b.Repeats && ctx.Err() == nil; round++ {
+	for round := -int(b.Warmups); round < b.Repeats && ctx.Err() == nil; round++ {
 		for _, c := range append([]contender{{name: "limit"}}, b.contenders()...) {
 			if faulted[c.name] || !b.runs(c.name) {
 				continue

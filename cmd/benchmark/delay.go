@@ -20,7 +20,7 @@ type delayCommand struct {
 const settle = 2500 * time.Millisecond
 
 func (c delayCommand) Run(ctx context.Context, b *bench) error {
-	if err := b.record(ctx, history{Events: 1, Tensed: "always"}, true); err != nil {
+	if err := b.record(ctx, history{Events: perBlock, Tensed: "always"}, true); err != nil {
 		return err
 	}
 	results, err := b.rounds(ctx, func() ([]time.Duration, error) {

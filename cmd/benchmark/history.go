@@ -19,6 +19,9 @@ type history struct {
 	Seed    uint64  `default:"1" help:"Decides which blocks are tensed."`
 }
 
+// perBlock is how many upstream events a block has, on average.
+const perBlock = 6
+
 // write is one append.
 type write struct {
 	stream string
@@ -72,10 +75,9 @@ func (b *bench) block(left int) (staging, consensus write) {
 
 // record writes a history. With closed, its last block is tensed, so that the last output marks the end.
 func (b *bench) record(ctx context.Context, h history, closed bool) error {
-	if h.Foreign < 0 || h.Foreign >= 1 || h.Events < 1 {
-		return fmt.Errorf("--events is at least 1, and --foreign from 0 to below 1")
+	if h.Foreign < 0 || h.Foreign >= 1 || h.Events < perBlock {
+		return fmt.Errorf("--events is at least %d, and --foreign from 0 to below 1", perBlock)
 	}
-	const perBlock = 6
 	blocks := max(1, int(float64(h.Events)*(1-h.Foreign)/perBlock+0.5))
 	random := rand.New(rand.NewPCG(h.Seed, 0))
 	return b.bare.write(ctx, func(yield func(write) bool) {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,8 +24,8 @@ type options struct {
 	Store   string   `required:"" env:"TENSION_STORE" help:"Connection string of one node, best an empty one. The benchmark leaves its events there."`
 	Binary  string   `help:"The service to measure. By default it is built from this module."`
 	Repeats int      `default:"5" help:"Rounds that count."`
-	Warmups int      `default:"1" help:"Rounds before those."`
-	Only    []string `help:"The contenders to run: limit, plain, server, projection, direct."`
+	Warmups uint8    `default:"1" help:"Rounds before those."`
+	Only    []string `default:"limit,plain,server,projection,direct" enum:"limit,plain,server,projection,direct" help:"The contenders to run."`
 
 	Backlog backlogCommand `cmd:"" help:"Time each contender over a history that is already there."`
 	Delay   delayCommand   `cmd:"" help:"Time each contender from an upstream append to its output."`
@@ -32,9 +33,18 @@ type options struct {
 	Stalled stalledCommand `cmd:"" hidden:""`
 }
 
+// Validate is called by kong.
+func (o options) Validate() error {
+	if o.Repeats < 1 {
+		return errors.New("--repeats is at least 1")
+	}
+	return nil
+}
+
 func main() {
 	var options options
-	parsed := kong.Parse(&options, kong.Description("Measures the service beside the alternatives, and checks every output first."))
+	parsed := kong.Parse(&options, kong.Description("Measures the service beside the alternatives, and checks every output first."),
+		kong.Exit(func(status int) { os.Exit(min(status, 2)) }))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, parsed, options)
 	stop()
@@ -42,9 +52,6 @@ func main() {
 }
 
 func run(ctx context.Context, parsed *kong.Context, options options) error {
-	if options.Repeats < 1 {
-		return fmt.Errorf("--repeats is %d: give at least 1", options.Repeats)
-	}
 	config, err := esdb.Parse(options.Store)
 	if err != nil {
 		return err
@@ -84,9 +91,7 @@ type bench struct {
 	count
 }
 
-func (b *bench) runs(contender string) bool {
-	return len(b.Only) == 0 || slices.Contains(b.Only, contender)
-}
+func (b *bench) runs(contender string) bool { return slices.Contains(b.Only, contender) }
 
 func quantile(samples []time.Duration, q float64) time.Duration {
 	return slices.Sorted(slices.Values(samples))[int(q*float64(len(samples)-1)+0.5)]

@@ -40,6 +40,9 @@ func (c correctCommand) Run(ctx context.Context, app *app) error {
 		if err := junction.Correct(ctx, log, app.settings.Node, kind, n); err != nil {
 			return err
 		}
+		if _, seen, err := eventlog.Last(ctx, log, app.settings.Flow().CheckpointStream()); err == nil && !seen {
+			app.log.Warn("no service has left a checkpoint for this node: is its id right?", "node", app.settings.Node)
+		}
 		_, err := fmt.Fprintf(app.stdout, "appended %d %s to %s\n", n, kind, junction.CorrectionsStream(app.settings.Node))
 		return err
 	})

@@ -104,6 +104,8 @@ func withThrowawayStore(ctx context.Context, use func(esdb.Config) error) (err e
 	if err != nil {
 		return err
 	}
+	// Where an open file can be removed, no way of dying leaves it behind.
+	_ = os.RemoveAll(dir)
 	var (
 		serving sync.WaitGroup
 		failure error

@@ -23,6 +23,8 @@ type connection struct {
 	client  *client.Client
 	headers metadata.MD
 	plain   bool
+	// anonymous is a connection that has no account.
+	anonymous bool
 
 	// life ends, with an ErrUnavailable as its cause, when the connection is spent.
 	life  context.Context
@@ -32,7 +34,7 @@ type connection struct {
 }
 
 func newConnection(config client.Configuration, headers metadata.MD) (c *connection, err error) {
-	c = &connection{headers: headers, plain: config.DisableTLS}
+	c = &connection{headers: headers, plain: config.DisableTLS, anonymous: len(headers.Get("authorization")) == 0 && config.UserCertFile == ""}
 	c.life, c.spend = context.WithCancelCause(context.Background())
 	config.Logger = c.preventRediscovery
 	c.client, err = client.NewClient(&config)
@@ -129,6 +131,8 @@ func (c *connection) settle(ctx context.Context, err error) error {
 	}
 	if err = translate(err, c.plain); errors.Is(err, eventlog.ErrUnavailable) {
 		c.spend(err)
+	} else if c.anonymous && errors.Is(err, eventlog.ErrDenied) {
+		return fmt.Errorf("%w, and the connection string names no user", err)
 	}
 	return err
 }

@@ -34,10 +34,15 @@ func records(file io.Reader) iter.Seq2[eventlog.Record, error] {
 		objects, cut := bufio.NewScanner(text), &splitter{line: 1}
 		objects.Buffer(make([]byte, bufferSize), maxRecord+bufferSize)
 		objects.Split(cut.split)
-		var err error
+		var (
+			err    error
+			record eventlog.Record
+		)
 		for n := uint64(1); err == nil && objects.Scan(); n++ {
-			var record eventlog.Record
-			record, err = parse(objects.Bytes(), cut.marks)
+			stream, revision := record.Stream, record.Revision
+			if record, err = parse(objects.Bytes(), cut.marks); err == nil && stream != "" && record.Stream == stream && record.Revision+1 == revision && record.Revision > 0 {
+				err = fmt.Errorf("revision %d of %.80q follows revision %d: the records must be oldest first", record.Revision, stream, revision)
+			}
 			if record.Position = (eventlog.Position{Commit: n, Prepare: n}); err == nil && !yield(record, nil) {
 				return
 			}
@@ -155,9 +160,9 @@ func parse(object []byte, marks []int32) (record eventlog.Record, err error) {
 		switch strings.ToLower(key) {
 		case "type", "eventtype":
 			err = name(&record.Type, key, value)
-		case "stream", "streamid":
+		case "stream", "streamid", "eventstreamid":
 			err = name(&record.Stream, key, value)
-		case "revision":
+		case "revision", "eventnumber":
 			// A data frame writes 4.0 in a column with gaps.
 			if record.Revision, err = strconv.ParseUint(strings.TrimSuffix(unquote(value), ".0"), 10, 64); err != nil {
 				err = fmt.Errorf("%q must be a whole number from 0, not %.40q", key, value)

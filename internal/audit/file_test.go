@@ -67,6 +67,7 @@ func TestAFileGivesTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestABadRecordIsNamedByItsLine(t *testing.T) {
 	for bad, want := range map[string]string{
+		`{"type":"A","eventStreamId":"s","eventNumber":2},{"type":"A","stream":"s","revision":1}`: `line 5: revision 1 of "s" follows revision 2`,
 		`{"type":"A"`:                        "line 5: the record is never closed",
 		`{"type":"A` + "\n" + clean:          "line 5: a string is not closed",
 		`{"type":"A",}`:                      "line 5: the record is not valid JSON: invalid character '}'",

@@ -121,8 +121,8 @@ func (r Report) String() string {
 		return r.Tally() + "stopped: " + lag.owed() + ", and none came: the service is down, suspended or stuck\n"
 	case lag != nil:
 		return r.Tally() + "  live lag: " + lag.owed() + ", and the service is writing\nok: no difference\n"
-	case r.Verified == 0 && r.OtherRoutes > 0:
-		return r.Tally() + "ok: no difference, but nothing was compared: are these the service's settings?\n"
+	case r.Verified == 0:
+		return r.Tally() + "ok: no difference, but nothing was compared: if outputs were expected, `check` tries these settings\n"
 	}
 	return r.Tally() + "ok: no difference\n"
 }

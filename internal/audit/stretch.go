@@ -151,7 +151,7 @@ func (w *walker) check(ctx context.Context, record eventlog.Record, got output.R
 	case got.Fingerprint == "" && (w.last == nil || w.last.Fingerprint == ""):
 		report.OtherProgram++
 	case got.Fingerprint == "":
-		report.Difference = extra(record, "another program wrote it, after this service had begun")
+		report.Difference = extra(record, fmt.Sprintf("another program wrote it, after this service had begun (--from %d goes on past it)", record.Revision+1))
 	case !got.Cause.After(w.floor()):
 		report.Difference = extra(record, "the output before it already covers its cause")
 	case known:

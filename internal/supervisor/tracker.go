@@ -64,7 +64,7 @@ func (t *tracker) snapshot() Status {
 	if status.InTransit < 0 {
 		status.Notices = append(status.Notices, Explanation{
 			Cause:  fmt.Sprintf("%d more released than staged: every pull is tensed until that debt is paid", -status.InTransit),
-			Remedy: fmt.Sprintf("if no late Staged will pay it, run `detecting-tension correct --staged %d`", -status.InTransit),
+			Remedy: fmt.Sprintf("if `check` finds the streams' names right and no late Staged will pay it, run `detecting-tension correct --staged %d`", -status.InTransit),
 		})
 	}
 	return status
@@ -73,7 +73,7 @@ func (t *tracker) snapshot() Status {
 func stuck(status Status) Explanation {
 	return Explanation{
 		Cause:  fmt.Sprintf("%d pulls have passed with %d in transit and none released", status.UnansweredPulls, status.InTransit),
-		Remedy: fmt.Sprintf("if those proposals will never be accepted, run `detecting-tension correct --released %d`", status.InTransit),
+		Remedy: fmt.Sprintf("if `check` finds the node's id right and those proposals will never be accepted, run `detecting-tension correct --released %d`", status.InTransit),
 	}
 }
 
