@@ -157,17 +157,18 @@ func parse(object []byte, marks []int32) (record eventlog.Record, err error) {
 		if value == "null" {
 			continue
 		}
-		switch strings.ToLower(key) {
-		case "type", "eventtype":
+		is := func(known string) bool { return len(key) == len(known) && strings.EqualFold(key, known) }
+		switch {
+		case is("type"), is("eventType"):
 			err = name(&record.Type, key, value)
-		case "stream", "streamid", "eventstreamid":
+		case is("stream"), is("streamId"), is("eventStreamId"):
 			err = name(&record.Stream, key, value)
-		case "revision", "eventnumber":
+		case is("revision"), is("eventNumber"):
 			// A data frame writes 4.0 in a column with gaps.
 			if record.Revision, err = strconv.ParseUint(strings.TrimSuffix(unquote(value), ".0"), 10, 64); err != nil {
 				err = fmt.Errorf("%q must be a whole number from 0, not %.40q", key, value)
 			}
-		case "data":
+		case is("data"):
 			record.Data = []byte(unquote(value))
 		}
 	}
