@@ -50,13 +50,11 @@ func newGuard(source *Source, from Cursor, send func(Step) error) *guard {
 	return g
 }
 
-func (g *guard) enqueue(ctx context.Context) func(upstreamStep) error {
-	return func(step upstreamStep) error {
-		if step.Input.Kind != "" && !step.hidden {
-			g.due.Store(new(step.Cursor.Position))
-		}
-		return offer(ctx, g.upstream, arrival{step, time.Now()})
+func (g *guard) enqueue(ctx context.Context, step upstreamStep) error {
+	if step.Input.Kind != "" && !step.hidden {
+		g.due.Store(new(step.Cursor.Position))
 	}
+	return offer(ctx, g.upstream, arrival{step, time.Now()})
 }
 
 // run starts on upstream, so that neither a backlog nor a broken projection delays the first output.

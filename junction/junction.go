@@ -86,13 +86,16 @@ type Source struct {
 	log eventlog.Log
 	// readsAll is an account that may read $all.
 	readsAll bool
+	// head is the end of the log at the opening, and postponed an install that waits until Run has reached it.
+	head      eventlog.Position
+	postponed bool
 	// idle is a position up to which Pending has found no input.
 	idle eventlog.Position
 }
 
 // Open finds out what the connection's account may read.
 func (j *Junction) Open(ctx context.Context, log eventlog.Log) (*Source, error) {
-	_, err := eventlog.Head(ctx, log)
+	head, err := eventlog.Head(ctx, log)
 	readsAll := !errors.Is(err, eventlog.ErrDenied)
 	switch {
 	case !readsAll && j.mode == Direct:
@@ -105,7 +108,7 @@ func (j *Junction) Open(ctx context.Context, log eventlog.Log) (*Source, error) 
 	case err != nil:
 		return nil, fmt.Errorf("reading $all: %w", err)
 	}
-	return &Source{Junction: j, log: log, readsAll: readsAll}, nil
+	return &Source{Junction: j, log: log, readsAll: readsAll, head: head}, nil
 }
 
 // ReadsAll reports whether the source sees upstream itself. Without that it has
@@ -118,16 +121,21 @@ const (
 	fullInstall  = 10 * time.Second
 )
 
-// Install gets the projection going, if the mode has one. It fails only if the
-// source cannot do without: otherwise Run reports the trouble, and goes on trying.
-func (s *Source) Install(ctx context.Context) error {
+// longBacklog is the length of log, in bytes, that is read before the projection
+// is started: the two would share the server, and the outputs take three times as long.
+const longBacklog = 4 << 20
+
+// Install gets the projection going, if the mode has one, for a Run from the
+// cursor. It fails only if the source cannot do without: otherwise Run reports
+// the trouble, and goes on trying.
+func (s *Source) Install(ctx context.Context, from Cursor) error {
 	switch {
 	case s.mode == Direct, s.readsAll && s.installed:
 		return nil
 	case s.readsAll:
-		ctx, cancel := context.WithTimeout(ctx, briefInstall)
-		defer cancel()
-		s.installed = s.projection.Install(ctx, s.log) == nil
+		if s.postponed = s.head.Commit > from.Position.Commit+longBacklog; !s.postponed {
+			s.installBriefly(ctx)
+		}
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, fullInstall)
@@ -142,6 +150,12 @@ func (s *Source) Install(ctx context.Context) error {
 	return err
 }
 
+func (s *Source) installBriefly(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, briefInstall)
+	defer cancel()
+	s.installed = s.projection.Install(ctx, s.log) == nil
+}
+
 // Run gives send every input after the cursor, once and in commit order, until
 // the context ends or something fails. A send that blocks slows the source.
 func (s *Source) Run(ctx context.Context, from Cursor, send func(Step) error) error {
@@ -152,9 +166,20 @@ func (s *Source) Run(ctx context.Context, from Cursor, send func(Step) error) er
 	group, ctx := errgroup.WithContext(ctx)
 	if s.readsAll {
 		guard := newGuard(s, from, send)
-		group.Go(func() error { return s.readUpstream(ctx, from, guard.enqueue(ctx)) })
-		group.Go(func() error { return newKeeper(s, guard).run(ctx) })
+		keep := func() error { return newKeeper(s, guard).run(ctx) }
+		if !s.postponed {
+			group.Go(keep)
+		}
 		group.Go(func() error { return guard.run(ctx) })
+		group.Go(func() error {
+			return s.readUpstream(ctx, from, func(step upstreamStep) error {
+				if step.Level && s.postponed {
+					s.installBriefly(ctx)
+					group.Go(keep)
+				}
+				return guard.enqueue(ctx, step)
+			})
+		})
 	} else {
 		group.Go(func() error { return s.watchProjection(ctx) })
 		group.Go(func() error { return s.readInputs(ctx, from, send) })

@@ -65,6 +65,9 @@ func (r results) ratio(name, by string) string {
 	return fmt.Sprintf("%.2f", float64(quantile(r.samples[name], 0.5))/float64(quantile(r.samples[by], 0.5)))
 }
 
+// rest lets the server finish what the last turn left it, such as merging its index.
+const rest = time.Second
+
 // rounds gives the limit and every contender a turn in each round, so that the machine's moods fall on all alike.
 func (b *bench) rounds(ctx context.Context, limit func() ([]time.Duration, error), measure func(contender) ([]time.Duration, error)) (results, error) {
 	r, faulted := results{samples: map[string][]time.Duration{}}, map[string]bool{}
@@ -77,6 +80,7 @@ func (b *bench) rounds(ctx context.Context, limit func() ([]time.Duration, error
 				samples []time.Duration
 				err     error
 			)
+			time.Sleep(rest)
 			if c.start == nil {
 				samples, err = limit()
 			} else {

@@ -195,6 +195,33 @@ func TestABulkImportIsNoFailure(t *testing.T) {
 	})
 }
 
+// ordering notes whether $all was being followed when the projection was created.
+type ordering struct {
+	eventlog.Log
+	following, followedFirst *atomic.Bool
+}
+
+func (o ordering) SubscribeAll(ctx context.Context, after eventlog.Position, prefixes []string) iter.Seq2[eventlog.Message, error] {
+	o.following.Store(true)
+	return o.Log.SubscribeAll(ctx, after, prefixes)
+}
+
+func (o ordering) CreateProjection(ctx context.Context, name, script string) error {
+	o.followedFirst.Store(o.following.Load())
+	return o.Log.CreateProjection(ctx, name, script)
+}
+
+func TestALongBacklogIsFoldedBeforeTheProjectionIsInstalled(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, teststore.GRPC(t))
+	w.Play(strings.Repeat("SRP", 3), func(e *eventlog.Event) { e.Metadata = make([]byte, 500_000) })
+	var following, followedFirst atomic.Bool
+	s := w.start(through(func(log eventlog.Log) eventlog.Log { return ordering{log, &following, &followedFirst} }))
+	w.Await(pull)
+	s.awaitReading(junction.Projection)
+	assert.True(t, followedFirst.Load())
+}
+
 // forgetful loses the answer to every other append that went through.
 type forgetful struct {
 	eventlog.Log
@@ -307,6 +334,8 @@ func TestAGapInTheInputStreamIsNeverFoldedOver(t *testing.T) {
 		truncate(5)
 		s = w.start(plain)
 		assert.Contains(t, s.awaitChange(supervisor.Checking, "revisions 4 to 4").Remedy, "reset the projection")
+		s.await("trying again", func(status supervisor.Status) bool { return status.Totals.Restarts > 2 })
+		assert.Equal(t, 1, strings.Count(s.log(), "has a gap"))
 		assert.Equal(t, before, w.Got())
 
 		w.command(eventlog.Reset)

@@ -16,6 +16,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/healthcheck"
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
@@ -127,15 +128,23 @@ func (s *Supervisor) retry(ctx context.Context, waiting State, do work) {
 			s.board.Record(checkStore, err)
 		}
 		s.enter(waiting, err)
-		if time.Since(began) > steady {
+		var least time.Duration
+		if lasted := time.Since(began); refusedMidway(err) {
+			least = min(lasted, time.Minute)
+		} else if lasted > steady {
 			pauses.Reset()
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pauses.NextBackOff()):
+		case <-time.After(max(least, pauses.NextBackOff())):
 		}
 	}
+}
+
+// refusedMidway is a refusal that no check finds: each attempt reads up to it again, which may take long.
+func refusedMidway(err error) bool {
+	return errors.Is(err, output.ErrUnaccounted) || errors.Is(err, junction.ErrGap)
 }
 
 // connect passes the checks in order, none of which writes, and then does the work.
@@ -180,7 +189,7 @@ func (s *Supervisor) pump(ctx context.Context, run *pipe.Run, source *junction.S
 		if s.Status().Cause == "" {
 			s.enter(Installing, nil)
 		}
-		if err := source.Install(ctx); err != nil {
+		if err := source.Install(ctx, run.State().Cursor); err != nil {
 			s.board.Record(checkProjection, err)
 			return err
 		}

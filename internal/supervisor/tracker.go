@@ -43,6 +43,8 @@ type tracker struct {
 	// These three decide between catching-up, running and degraded.
 	pumping, level bool
 	trouble        error
+	// refused keeps a refusal in the status while the next run reads up to it again.
+	refused bool
 	// counts are those of the last batch.
 	counts statemachine.Counts
 }
@@ -87,7 +89,7 @@ func (t *tracker) enter(state State, why error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.pumping, t.status.Source.Reading, t.status.Source.Why = false, "", ""
-	if why != nil {
+	if t.refused = refusedMidway(why); why != nil {
 		t.status.LagSeconds, t.status.Source.ProjectionStatus = nil, ""
 	}
 	t.change(state, why)
@@ -153,7 +155,7 @@ func (t *tracker) pumped() {
 
 func (t *tracker) settle() {
 	switch {
-	case !t.pumping:
+	case !t.pumping, t.refused && !t.level:
 	case !t.level:
 		t.change(CatchingUp, nil)
 	case t.trouble != nil:
