@@ -42,7 +42,9 @@ type keeper struct {
 	spoilt bool
 }
 
-func newKeeper(source *Source, guard *guard) *keeper { return &keeper{Source: source, guard: guard} }
+func newKeeper(source *Source, guard *guard) *keeper {
+	return &keeper{Source: source, guard: guard, due: *guard.due.Load()}
+}
 
 func (k *keeper) run(ctx context.Context) error {
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstRepair, MaxInterval: lastRepair, Multiplier: 2, RandomizationFactor: 0.2}
@@ -76,7 +78,8 @@ func (k *keeper) run(ctx context.Context) error {
 			}
 			repairAt = now.Add(pauses.NextBackOff())
 		case now.After(repairAt):
-			k.repair(ctx, finding, repairs > 0 && (finding.Faulted() || k.spoilt))
+			// A stall that outlasts two restarts may be an input that was emitted and lost: one rebuild tells.
+			k.repair(ctx, finding, repairs > 0 && (finding.Faulted() || k.spoilt) || repairs == 2)
 			repairAt, repairs, k.still = time.Time{}, repairs+1, 0
 		}
 		return nil

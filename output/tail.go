@@ -80,7 +80,7 @@ func tailOf(ctx context.Context, store Store, stream string) (Tail, error) {
 func (s Stream) Admits(last Recorded) error {
 	switch {
 	case last.Tag != s.Type:
-		return eventlog.Problemf("set --output-type to match, or choose another --output-stream; if the last event is a stray, append one of the right type by hand to go on from now", "output stream %q holds %q events, not %q", s.Name, last.Tag, s.Type)
+		return eventlog.Problemf("set --output-type to match, or choose another --output-stream; if only the last event is a stray, see the troubleshooting guide", "output stream %q holds %q events, not %q", s.Name, last.Tag, s.Type)
 	case last.Node != "" && last.Node != s.Node:
 		return eventlog.Problemf("check --node, or give each node its own --output-stream", "output stream %q belongs to node %q, not %q", s.Name, last.Node, s.Node)
 	}

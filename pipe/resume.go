@@ -53,12 +53,15 @@ func (p *Pipe) meet(writer output.Fingerprint) error {
 	return nil
 }
 
-// tail is the sink's, with a word about any strays in it.
+// tail is the sink's, with a word about any other program's events at its end.
 func (p *Pipe) tail() output.Tail {
 	tail := p.sink.Tail()
 	if tail.Strays > 0 {
 		p.observer.Noticed(eventlog.Problemf("outputs go on, and consumers get that event too: stop whatever appends it",
 			"another program has appended to output stream %q", p.stream.Name))
+	} else if tail.Last != nil && tail.Last.Fingerprint == "" {
+		p.observer.Noticed(eventlog.Problemf("that is right for a takeover; after a stray append, `detecting-tension replay` prints all that the history owes",
+			"output stream %q ends in another program's event, so no output is written for an earlier cause", p.stream.Name))
 	}
 	return tail
 }

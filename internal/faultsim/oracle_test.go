@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/google/uuid"
@@ -85,27 +86,41 @@ func (w *world) fingerprint(v version) string { return string(w.flows[v].Output(
 
 // audit holds each output to be the first that its writer's version owes after
 // the one before. Under one version that is the whole count, in order; across a
-// takeover it is no output for the past, and the right ones from then on. It
+// takeover it is no output for the past, and the right ones from then on. An
+// event by hand is a takeover only to a process that has yet to write. It
 // returns what the current version still owes.
 func (w *world) audit() (missing []tensed, err error) {
 	outputs, owed := w.outputs(), map[string][]tensed{}
 	for v := range w.flows {
 		owed[w.fingerprint(v)], _, _ = w.count(v)
 	}
-	var covered eventlog.Position
-	due := func(fingerprint string) []tensed {
-		for len(owed[fingerprint]) > 0 && !owed[fingerprint][0].Cause.After(covered) {
-			owed[fingerprint] = owed[fingerprint][1:]
-		}
-		return owed[fingerprint]
+	due := func(fingerprint string, after eventlog.Position) []tensed {
+		all := owed[fingerprint]
+		return all[sort.Search(len(all), func(i int) bool { return all[i].Cause.After(after) }):]
 	}
+	// signed is what the last output that is not by hand covers.
+	var covered, signed eventlog.Position
 	for i, o := range outputs {
-		if next := due(o.Fingerprint); !o.byHand() && (len(next) == 0 || next[0] != o.tensed) {
-			return nil, fmt.Errorf("wrong output %d: it is %+v, where %+v was owed", i, o.tensed, next[:min(1, len(next))])
+		if !o.byHand() {
+			next := due(o.Fingerprint, covered)
+			if passing := due(o.Fingerprint, signed); signed != (eventlog.Position{}) && len(passing) > 0 && (passing[0] == o.tensed || w.mustPassStrays(i)) {
+				next = passing
+			}
+			if len(next) == 0 || next[0] != o.tensed {
+				return nil, fmt.Errorf("wrong output %d: it is %+v, where %+v was owed", i, o.tensed, next[:min(1, len(next))])
+			}
+			signed = o.covers()
 		}
 		covered = o.covers()
 	}
-	return due(w.fingerprint(w.current)), nil
+	return due(w.fingerprint(w.current), covered), nil
+}
+
+// mustPassStrays reports whether an output's writer had written before, and could still read that.
+func (w *world) mustPassStrays(revision int) bool {
+	w.diary.Lock()
+	defer w.diary.Unlock()
+	return !w.outputLost && slices.ContainsFunc(w.landings, func(l landing) bool { return l.revision == uint64(revision) && l.again })
 }
 
 // landing is an append that the output stream took as new.

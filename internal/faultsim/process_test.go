@@ -12,6 +12,7 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
@@ -162,8 +163,12 @@ func (p *process) Changed(status supervisor.Status) {
 	p.world.note(p.name, "is %s at %d-%d %s", status.State, status.Staged, status.Released, status.Cause)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if status.State == supervisor.CatchingUp && p.resumeAt.IsZero() {
-		p.resumeAt = time.Now()
+	// A process that cannot account for the outputs has not yet started on anybody's.
+	switch now := time.Now(); {
+	case strings.Contains(status.Cause, output.ErrUnaccounted.Error()) && !p.wrote.Load():
+		p.resumeAt = now.Add(time.Hour)
+	case status.State == supervisor.CatchingUp && p.resumeAt.IsZero(), status.State.Ready() && p.resumeAt.After(now):
+		p.resumeAt = now
 	}
 }
 

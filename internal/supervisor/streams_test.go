@@ -166,7 +166,7 @@ func TestAStreamThatAnotherWriterBegan(t *testing.T) {
 		past := len(w.Want(pull))
 		byHand(t, w, w.Output, "Tensed", `{"tag":"Tensed"}`)
 		w.Play("RPRP")
-		w.start()
+		w.start().awaitNotice("no output is written for an earlier cause", "takeover")
 		w.Play("P")
 		w.AwaitLines(append([]string{""}, w.Want(pull)[past:]...))
 	})
