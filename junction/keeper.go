@@ -31,7 +31,7 @@ type keeper struct {
 	*Source
 	guard *guard
 
-	// due is what was due a round ago, and emitted the input stream's last input.
+	// due is what was due a round ago, and emitted how far the projection owes nothing.
 	due, emitted eventlog.Position
 	// scanned and revision are the last signs of progress; still counts the rounds since.
 	scanned  eventlog.Position
@@ -78,8 +78,7 @@ func (k *keeper) run(ctx context.Context) error {
 			}
 			repairAt = now.Add(pauses.NextBackOff())
 		case now.After(repairAt):
-			// A stall that outlasts two restarts may be an input that was emitted and lost: one rebuild tells.
-			k.repair(ctx, finding, repairs > 0 && (finding.Faulted() || k.spoilt) || repairs == 2)
+			k.repair(ctx, finding, repairs > 0 && (finding.Faulted() || k.spoilt))
 			repairAt, repairs, k.still = time.Time{}, repairs+1, 0
 		}
 		return nil
@@ -128,6 +127,8 @@ func (k *keeper) progress(ctx context.Context, scanned eventlog.Position) error 
 	k.revision, k.scanned = last.Revision, scanned
 	if k.still++; moved || !k.due.After(k.emitted) {
 		k.still = 0
+	} else if k.still == stallRounds && k.scavenged(ctx) {
+		k.emitted, k.still = k.due, 0
 	}
 	switch {
 	case !k.due.After(k.emitted):
@@ -137,6 +138,16 @@ func (k *keeper) progress(ctx context.Context, scanned eventlog.Position) error 
 	}
 	return eventlog.Problemf("the service restarts it; if that does not help, restart the server's projection subsystem",
 		"projection %q is stalled: it runs, but does not emit what upstream holds", k.projection.Name)
+}
+
+// scavenged reports whether all that is due has gone from upstream, so that the projection can never emit it.
+func (k *keeper) scavenged(ctx context.Context) bool {
+	for record, err := range eventlog.ReadAll(ctx, k.log, k.emitted, k.due, k.table.Prefixes()) {
+		if _, routed := k.table.Match(record); err != nil || routed && !hidden(record) {
+			return false
+		}
+	}
+	return true
 }
 
 // repair does not report its own failure: the next round finds what is still wrong.

@@ -11,10 +11,12 @@ import (
 // upstreamStep is a step as read from $all.
 type upstreamStep struct {
 	Step
-	// hidden is an input that the server never shows to a projection: it is marked
-	// as JSON, and its body is empty or invalid.
 	hidden bool
 }
+
+// hidden is an event that the server never shows to a projection: it is marked as
+// JSON, and its body is empty or invalid.
+func hidden(record eventlog.Record) bool { return record.JSON && !valid(record.Data) }
 
 // readUpstream applies the routes to $all.
 func (s *Source) readUpstream(ctx context.Context, cursor Cursor, send func(upstreamStep) error) error {
@@ -45,7 +47,7 @@ func (s *Source) readUpstream(ctx context.Context, cursor Cursor, send func(upst
 			if step.Input, routed = s.table.Match(message.Record); !routed {
 				continue
 			}
-			step.hidden = s.mode == Projection && message.JSON && !valid(message.Data)
+			step.hidden = s.mode == Projection && hidden(message.Record)
 		}
 		step.Cursor = cursor
 		if err := send(step); err != nil {

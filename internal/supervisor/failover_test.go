@@ -342,3 +342,23 @@ func TestAGapInTheInputStreamIsNeverFoldedOver(t *testing.T) {
 		w.Await(pull)
 	})
 }
+
+func TestAProjectionDoesNotOweWhatWasScavenged(t *testing.T) {
+	t.Parallel()
+	store, err := embedded.Open(t.TempDir(), embedded.WithoutSync())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, store.Close()) })
+	w := newWorld(t, teststore.Store{Dial: store.Dial})
+	s := w.start()
+	s.awaitReading(junction.Projection)
+	w.command(eventlog.Disable)
+	w.Play("SRP")
+	w.Await(pull)
+	s.awaitChange(supervisor.Degraded, "is stopped")
+	for _, stream := range []string{w.Staging, w.Node + "_maestro-block_0"} {
+		byHand(t, w, stream, "Closed", "{}") // A scavenge keeps a stream's last event.
+		require.NoError(t, w.Log.Delete(t.Context(), stream))
+	}
+	require.NoError(t, store.Scavenge(t.Context()))
+	s.awaitReading(junction.Projection)
+}
