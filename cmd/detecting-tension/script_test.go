@@ -55,6 +55,9 @@ type scriptLog struct{}
 func setup(env *testscript.Env) error {
 	t := env.T().(testing.TB)
 	store := teststore.Serve(t)
+	if strings.HasSuffix(t.Name(), "/check") {
+		store = teststore.GRPC(t) // check looks at every stream, so it cannot share a server.
+	}
 	env.Values[scriptLog{}] = store.Log(t)
 	env.Setenv("STORE", store.URL)
 	env.Setenv("NODE", teststore.Name(t))
