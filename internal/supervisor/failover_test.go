@@ -345,10 +345,7 @@ func TestAGapInTheInputStreamIsNeverFoldedOver(t *testing.T) {
 
 func TestAProjectionDoesNotOweWhatWasScavenged(t *testing.T) {
 	t.Parallel()
-	store, err := embedded.Open(t.TempDir(), embedded.WithoutSync())
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, store.Close()) })
-	w := newWorld(t, teststore.Store{Dial: store.Dial})
+	w, store := scavengeable(t)
 	s := w.start()
 	s.awaitReading(junction.Projection)
 	w.command(eventlog.Disable)

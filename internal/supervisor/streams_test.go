@@ -82,12 +82,17 @@ func TestTheCheckpointStreamStaysSmall(t *testing.T) {
 	})
 }
 
-func TestAScavengeOfUpstream(t *testing.T) {
-	t.Parallel()
+// scavengeable is a world on a store that the test can scavenge.
+func scavengeable(t *testing.T) (*world, *embedded.Store) {
 	store, err := embedded.Open(t.TempDir(), embedded.WithoutSync())
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
-	w := newWorld(t, teststore.Store{Dial: store.Dial})
+	return newWorld(t, teststore.Store{Dial: store.Dial}), store
+}
+
+func TestAScavengeOfUpstream(t *testing.T) {
+	t.Parallel()
+	w, store := scavengeable(t)
 	s := w.start()
 	w.Play("SRPSSSP")
 	s.await("level", func(status supervisor.Status) bool { return status.Totals.Pulled == 2 })
