@@ -47,10 +47,25 @@ type Tensed struct {
 	Fingerprint Fingerprint      `json:"fingerprint"`
 	Format      int              `json:"format"`
 
+	// LastStaged is the newest Staged event at or before the cause, a repeat included.
+	// It is zero if there was none, or none since the count was last set by hand.
+	LastStaged EventRef `json:"lastStaged,omitzero"`
+	// WrittenOff counts the proposals that --lost-after gave up on at the cause, and Forgiven the debt that it cancelled.
+	WrittenOff uint64 `json:"writtenOff,omitempty"`
+	Forgiven   uint64 `json:"forgiven,omitempty"`
+	// Memory is the service's own, and lets it go on from this output.
+	Memory string `json:"memory,omitempty"`
+
 	// CausationID is the id of the cause.
 	CausationID uuid.UUID `json:"-"`
 	// CorrelationID is the cause's $correlationId, or empty.
 	CorrelationID string `json:"-"`
+}
+
+// EventRef names an event by its stream and revision.
+type EventRef struct {
+	Stream   string `json:"stream"`
+	Revision uint64 `json:"revision"`
 }
 
 // Stream is what all the outputs of one service have in common.
