@@ -9,12 +9,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// Store is the part of a log engine that the sink uses.
-type Store interface {
-	eventlog.Appender
-	eventlog.Reader
-}
-
 // ErrMoved is an output stream that another writer has appended to.
 var ErrMoved = errors.New("another writer has appended to the output stream")
 
