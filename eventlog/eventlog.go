@@ -14,8 +14,8 @@ import (
 	"iter"
 )
 
-// Log is one connection to a store. After [ErrUnavailable] it is spent: close
-// it, and dial another. Close ends the calls under way.
+// Log is one connection to a store. After [ErrUnavailable] or [ErrCredentials] it
+// is spent: close it, and dial another. Close ends the calls under way.
 type Log interface {
 	Appender
 	Reader
@@ -63,10 +63,16 @@ type Reader interface {
 }
 
 // AllReader reads $all: the events of every stream in commit order, including
-// those that are truncated or deleted but not yet scavenged.
+// those that are truncated or deleted but not yet scavenged. Among prefixes, the
+// empty string matches every stream, system streams included.
 type AllReader interface {
 	// Recent yields the newest records, newest first, system events included.
 	Recent(ctx context.Context, limit int) iter.Seq2[Record, error]
+
+	// FirstAfter returns the first record that SubscribeAll would yield, if the
+	// store holds one. It opens no subscription, and the store does the
+	// filtering, so it is cheap to ask again and again on an idle store.
+	FirstAfter(ctx context.Context, after Position, prefixes []string) (Record, bool, error)
 
 	// SubscribeAll yields, each once and however slowly the caller takes them,
 	// the records after a position whose stream begins with one of the prefixes.
@@ -90,8 +96,12 @@ type Deleter interface {
 // may take effect after it returns. A server whose projections are not ready
 // does not answer at all, so give each call a deadline.
 type Projector interface {
-	// Projections lists the continuous projections.
+	// Projections lists the continuous projections. Some servers fail at this
+	// while anyone's projection has a syntax error.
 	Projections(ctx context.Context) ([]Projection, error)
+
+	// Projection returns one projection's state, or fails with [ErrNoSuchProjection].
+	Projection(ctx context.Context, name string) (Projection, error)
 
 	// CreateProjection creates and enables a projection, or fails with [ErrExists].
 	CreateProjection(ctx context.Context, name, script string) error

@@ -25,6 +25,11 @@ func (p Position) Compare(q Position) int {
 // After reports whether p comes later in the log than q.
 func (p Position) After(q Position) bool { return p.Compare(q) > 0 }
 
+// Valid reports whether a log can have this position. Servers from 24.2 to
+// 24.10.4 give out 2^64-1 as a checkpoint. No engine passes that on, but it may
+// be found in saved state.
+func (p Position) Valid() bool { return p.Commit <= math.MaxInt64 && p.Prepare <= math.MaxInt64 }
+
 // String gives the position as EventStoreDB writes it.
 func (p Position) String() string { return fmt.Sprintf("C:%d/P:%d", p.Commit, p.Prepare) }
 
@@ -144,6 +149,8 @@ const (
 	Enable Command = "enable"
 	// Disable stops a projection, and keeps its checkpoint.
 	Disable Command = "disable"
+	// Abort stops a projection without writing a checkpoint. Nothing else frees one that hangs in "Stopping".
+	Abort Command = "abort"
 	// Reset makes a projection emit everything again.
 	Reset Command = "reset"
 	// Remove deletes a disabled projection and its checkpoint, but not what it emitted.

@@ -64,7 +64,7 @@ func (c conn) Append(ctx context.Context, stream string, expected eventlog.Expec
 		return 0, fmt.Errorf("%w: there are no events to append to %q", errInvalid, stream)
 	}
 	proposed := proposal{stream: stream, expected: expected}
-	if err := proposed.add(events...); err != nil {
+	if err := proposed.add(c.store.appendLimit, events...); err != nil {
 		return 0, err
 	}
 	result, err := c.append(ctx, proposed)
@@ -79,11 +79,11 @@ type proposal struct {
 	size     int
 }
 
-func (p *proposal) add(events ...eventlog.Event) error {
+func (p *proposal) add(limit int, events ...eventlog.Event) error {
 	for _, event := range events {
 		p.size += event.Size()
 	}
-	if p.size > eventlog.MaxAppendSize {
+	if p.size > limit {
 		return eventlog.ErrTooLarge
 	}
 	p.events = append(p.events, events...)
@@ -143,6 +143,11 @@ func (c conn) records(ctx context.Context, sc scan, refusal error) iter.Seq2[eve
 			}
 		}
 	}
+}
+
+func (c conn) FirstAfter(ctx context.Context, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
+	match := func(r eventlog.Record) bool { return hasAnyPrefix(r.Stream, prefixes) }
+	return eventlog.First(c.records(ctx, scan{from: after.Commit + 1, left: 1, match: match}, nil))
 }
 
 func (c conn) SubscribeAll(ctx context.Context, after eventlog.Position, prefixes []string) iter.Seq2[eventlog.Message, error] {

@@ -13,13 +13,17 @@ import (
 )
 
 // formatVersion covers the buckets below, and all that is encoded in them.
-const formatVersion = 1
+const formatVersion = 2
+
+// firstPosition is that of a new store's first record. Zero lies before every event.
+const firstPosition = 1
 
 const (
 	// formatBucket is empty. Its sequence is the file's format version.
 	formatBucket = "format"
-	// logBucket maps a position to a record. Its sequence counts the bytes ever
-	// written, so positions leave gaps, as a real server's do.
+	// logBucket maps a position to a record. Its sequence is the position of the
+	// next record: they lie as far apart as on a real server. In format 1 it was
+	// that of the last record, and they lay closer.
 	logBucket = "log"
 	// indexBucket maps a stream and a revision to a position.
 	indexBucket = "index"
@@ -37,6 +41,9 @@ func prepareFormat(tx *bbolt.Tx) error {
 		if format.Sequence() > formatVersion {
 			return fmt.Errorf("it has format %d, and this release reads up to %d: use a newer release", format.Sequence(), formatVersion)
 		}
+		if format.Sequence() < formatVersion {
+			return upgradeFormat(tx)
+		}
 		return nil
 	}
 	if foreign, _ := tx.Cursor().First(); foreign != nil {
@@ -46,6 +53,19 @@ func prepareFormat(tx *bbolt.Tx) error {
 		if _, err := tx.CreateBucket([]byte(name)); err != nil {
 			return err
 		}
+	}
+	return upgradeFormat(tx)
+}
+
+// upgradeFormat takes a file that is new, or of format 1, to the present format. No record moves.
+func upgradeFormat(tx *bbolt.Tx) error {
+	log := tx.Bucket([]byte(logBucket))
+	next := uint64(firstPosition)
+	if key, value := log.Cursor().Last(); key != nil {
+		next = ordinal(key) + decode(key, value).StoredSize()
+	}
+	if err := log.SetSequence(next); err != nil {
+		return err
 	}
 	return tx.Bucket([]byte(formatBucket)).SetSequence(formatVersion)
 }

@@ -184,7 +184,7 @@ func (c conn) change(ctx context.Context, name string, edit func(*report) error)
 func (c conn) CommandProjection(ctx context.Context, name string, command eventlog.Command) error {
 	return c.change(ctx, name, func(r *report) error {
 		switch command {
-		case eventlog.Enable, eventlog.Disable:
+		case eventlog.Enable, eventlog.Disable, eventlog.Abort:
 			r.Enabled = command == eventlog.Enable
 		case eventlog.Reset:
 			r.Epoch = r.Version + 1
@@ -216,4 +216,16 @@ func (c conn) Projections(ctx context.Context) ([]eventlog.Projection, error) {
 		projections = append(projections, r.Projection)
 	}
 	return projections, err
+}
+
+func (c conn) Projection(ctx context.Context, name string) (eventlog.Projection, error) {
+	var found eventlog.Projection
+	err := c.manage(ctx, func(s *Store) error {
+		if s.projections[name] == nil {
+			return fmt.Errorf("%q: %w", name, eventlog.ErrNoSuchProjection)
+		}
+		found = s.projections[name].report().Projection
+		return nil
+	})
+	return found, err
 }

@@ -7,39 +7,63 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// Scavenge removes truncated, expired and deleted events from $all. It keeps
-// each stream's last, by which the stream goes on counting. The file reuses the
-// space, but does not shrink.
+// scavengePoint is the body of an event in [eventlog.ScavengePoints].
+type scavengePoint struct{}
+
+// Scavenge writes a scavenge point, and removes from $all the truncated, expired
+// and deleted events before it. It keeps each stream's last event, by which the
+// stream goes on counting. The file reuses the space, but does not shrink.
 func (s *Store) Scavenge(ctx context.Context) error {
 	c := s.connect()
 	defer c.end()
-	for p, err := range c.pages(ctx, scan{left: unlimited}) {
-		if err == nil {
-			err = s.update(func(t *txn) error { return t.sweep(p.records) })
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err := inTxn(ctx, c, s.update, (*txn).scavenge)
+	return err
 }
 
-func (t *txn) sweep(records []eventlog.Record) error {
+func (t *txn) scavenge() (written, error) {
+	point, err := putJSON(t, eventlog.ScavengePoints, eventlog.ScavengePointType, scavengePoint{})
+	if err != nil {
+		return written{}, err
+	}
 	// All is decided before anything goes, as a bbolt cursor may stop short at a page just emptied.
-	var doomed []eventlog.Record
-	var s stream
-	for _, r := range records {
-		if r.Stream != s.name {
-			s = t.stream(r.Stream)
-		}
-		if int64(r.Revision) != s.last && (s.last == deleted || s.hides(r)) {
-			doomed = append(doomed, r)
+	for _, doomed := range t.discardable() {
+		err := errors.Join(t.log.Delete(logKey(doomed.Commit)), t.index.Delete(indexKey(doomed.Stream, doomed.Revision)))
+		if err != nil {
+			return written{}, err
 		}
 	}
-	for _, r := range doomed {
-		if err := errors.Join(t.log.Delete(logKey(r.Position.Commit)), t.index.Delete(indexKey(r.Stream, r.Revision))); err != nil {
-			return err
+	// A real server goes on in a new chunk.
+	return point, t.log.SetSequence(eventlog.ChunkEnd(t.log.Sequence()))
+}
+
+// discardable lists what a scavenge removes. The log's last record always stays.
+func (t *txn) discardable() []eventlog.Locator {
+	var doomed []eventlog.Locator
+	var lastKept eventlog.Record
+	var owner stream
+	cursor := t.log.Cursor()
+	key, value := cursor.First()
+	for {
+		record := decode(key, value)
+		key, value = cursor.Next()
+		if key == nil {
+			return doomed
+		}
+		if record.Stream != owner.name {
+			owner = t.stream(record.Stream)
+		}
+		// Format 1 spaced its positions otherwise. There, the gap that a removal
+		// leaves can by chance look like no gap, and would hide the loss.
+		leavesNoGap := lastKept.Adjoins(at(ordinal(key)))
+		if owner.discards(record) && !leavesNoGap {
+			doomed = append(doomed, record.Locator())
+		} else {
+			lastKept = record
 		}
 	}
-	return nil
+}
+
+func (s stream) discards(r eventlog.Record) bool {
+	isLast := int64(r.Revision) == s.last
+	return !isLast && (s.last == deleted || s.hides(r))
 }

@@ -47,10 +47,10 @@ func (s *Store) Serve(ctx context.Context, listener net.Listener) error {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Nanosecond, PermitWithoutStream: true}),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			response, err := handle(ctx, request)
-			return response, toStatus(ctx, err)
+			return response, s.toStatus(ctx, err)
 		}),
 		grpc.StreamInterceptor(func(service any, call grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return toStatus(call.Context(), handle(service, call))
+			return s.toStatus(call.Context(), handle(service, call))
 		}),
 		grpc.UnknownServiceHandler(func(_ any, call grpc.ServerStream) error {
 			method, _ := grpc.MethodFromServerStream(call)
@@ -83,7 +83,7 @@ func unimplemented(what string) error {
 }
 
 // toStatus gives an error the code, words and trailers by which clients know it.
-func toStatus(ctx context.Context, err error) error {
+func (s *Store) toStatus(ctx context.Context, err error) error {
 	exception := func(code codes.Code, text string, trailers ...string) error {
 		_ = grpc.SetTrailer(ctx, metadata.Pairs(trailers...)) // It fails only if the client has gone.
 		return status.Error(code, text)
@@ -100,14 +100,16 @@ func toStatus(ctx context.Context, err error) error {
 	}
 	switch {
 	case errors.Is(err, eventlog.ErrTooLarge):
-		return exception(codes.InvalidArgument, fmt.Sprintf("Maximum Append Size of %d Exceeded.", eventlog.MaxAppendSize),
-			"exception", "maximum-append-size-exceeded", "maximum-append-size", strconv.Itoa(eventlog.MaxAppendSize))
+		return exception(codes.InvalidArgument, fmt.Sprintf("Maximum Append Size of %d Exceeded.", s.appendLimit),
+			"exception", "maximum-append-size-exceeded", "maximum-append-size", strconv.Itoa(s.appendLimit))
 	case errors.Is(err, errInvalid):
 		return status.Error(codes.InvalidArgument, err.Error())
 	case errors.Is(err, eventlog.ErrUnavailable):
 		return status.Error(codes.Unavailable, err.Error())
 	case errors.Is(err, eventlog.ErrExists):
 		return unexpected("Updated", "Conflict")
+	case errors.Is(err, eventlog.ErrNoSuchProjection) && s.as24:
+		return status.Error(codes.NotFound, err.Error())
 	case errors.Is(err, eventlog.ErrNoSuchProjection):
 		return unexpected("Updated", "NotFound")
 	case errors.Is(err, errRunning):

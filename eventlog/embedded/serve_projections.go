@@ -59,6 +59,9 @@ func (s projectionsService) find(ctx context.Context, name, wanted string) ([]re
 		return reports, err
 	}
 	if reports = slices.DeleteFunc(reports, func(r report) bool { return r.Name != name }); len(reports) == 0 {
+		if s.conn.store.as24 {
+			return nil, eventlog.ErrNoSuchProjection
+		}
 		return nil, unexpected(wanted, "NotFound")
 	}
 	return reports, nil

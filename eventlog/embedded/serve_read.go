@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/streams"
@@ -37,6 +38,7 @@ func (s streamsService) Read(request *streams.ReadReq, call streams.Streams_Read
 		send(&streams.ReadResp{Content: &streams.ReadResp_Confirmation{Confirmation: confirmation}})
 	}
 	behind, fromEnd := sc.follow, options.GetStream().GetEnd() != nil
+	owesBogusCheckpoint := s.conn.store.as24 && sc.follow && options.GetFilter() != nil && options.GetAll().GetStart() != nil
 	for p, err := range s.conn.pages(ctx, sc) {
 		if err = cmp.Or(context.Cause(ctx), err); err != nil {
 			return err
@@ -57,8 +59,16 @@ func (s streamsService) Read(request *streams.ReadReq, call streams.Streams_Read
 				Checkpoint: &streams.ReadResp_Checkpoint{CommitPosition: p.mark, PreparePosition: p.mark},
 			}})
 		}
+		if len(p.records) > 0 || p.mark != 0 {
+			owesBogusCheckpoint = false
+		}
 		// A subscription to a missing stream has nothing to catch up with yet.
-		if behind && p.end && (!p.missing || fromEnd) {
+		if behind && p.end && (!p.missing || fromEnd || s.conn.store.as24) {
+			if owesBogusCheckpoint {
+				send(&streams.ReadResp{Content: &streams.ReadResp_Checkpoint_{
+					Checkpoint: &streams.ReadResp_Checkpoint{CommitPosition: math.MaxUint64, PreparePosition: math.MaxUint64},
+				}})
+			}
 			behind = false
 			send(&streams.ReadResp{Content: &streams.ReadResp_CaughtUp_{}})
 		}
@@ -77,7 +87,7 @@ func (t *txn) plan(options *streams.ReadReq_Options) (scan, error) {
 		left:      options.GetCount(),
 		follow:    options.GetSubscription() != nil,
 	}
-	next := t.log.Sequence() + 1
+	next := t.log.Sequence()
 	if all == nil {
 		s := t.stream(sc.stream)
 		if err := cmp.Or(validate(s.name, nil), s.usable()); err != nil {

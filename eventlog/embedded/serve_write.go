@@ -67,7 +67,7 @@ func (s streamsService) Append(call streams.Streams_AppendServer) error {
 	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
 	for err == nil {
 		if request, err = call.Recv(); err == nil {
-			err = p.add(toEvent(request.GetProposedMessage()))
+			err = p.add(s.conn.store.appendLimit, toEvent(request.GetProposedMessage()))
 		}
 	}
 	if !errors.Is(err, io.EOF) {
@@ -148,7 +148,7 @@ func (s streamsService) BatchAppend(call streams.Streams_BatchAppendServer) erro
 			continue
 		}
 		for _, message := range request.GetProposedMessages() {
-			err = p.add(toEvent(message))
+			err = p.add(s.conn.store.appendLimit, toEvent(message))
 		}
 		if err == nil && !request.GetIsFinal() {
 			continue

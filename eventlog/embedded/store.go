@@ -39,9 +39,21 @@ func WithoutProjections() Option { return func(s *Store) { s.noProjections = tru
 // the death of its process, but not that of the machine.
 func WithoutSync() Option { return func(s *Store) { s.noSync = true } }
 
+// AsVersion24 makes the gRPC API answer as EventStoreDB 24.6 does, where that
+// differs from 23.10. A filtered subscription from the start of a short log in
+// which nothing matches gets a checkpoint at 2^64-1, a subscription to a missing
+// stream is told that it has caught up, and a missing projection gives NotFound.
+func AsVersion24() Option { return func(s *Store) { s.as24 = true } }
+
+// WithAppendLimit makes the store refuse appends that are larger than the given
+// number of bytes, as a server with a lower MaxAppendSize does.
+func WithAppendLimit(bytes int) Option { return func(s *Store) { s.appendLimit = bytes } }
+
 // Store is an open directory. One process holds it at a time.
 type Store struct {
 	noProjections, noSync bool
+	as24                  bool
+	appendLimit           int
 	scriptLimit           time.Duration
 
 	db   *bbolt.DB
@@ -61,7 +73,7 @@ type Store struct {
 
 // Open opens the store in dir, creating both if need be, and starts its enabled projections.
 func Open(dir string, options ...Option) (*Store, error) {
-	s := &Store{scriptLimit: scriptLimit, changed: make(chan struct{}), projections: map[string]*projection{}}
+	s := &Store{appendLimit: eventlog.MaxAppendSize, scriptLimit: scriptLimit, changed: make(chan struct{}), projections: map[string]*projection{}}
 	for _, option := range options {
 		option(s)
 	}

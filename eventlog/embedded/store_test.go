@@ -105,9 +105,9 @@ func TestOpenRefuses(t *testing.T) {
 	}
 	for cause, prepare := range map[string]func(*testing.T, string){
 		"another process is using it": func(t *testing.T, dir string) { open(t, dir) },
-		"it has format 2, and this release reads up to 1": func(t *testing.T, dir string) {
+		"it has format 3, and this release reads up to 2": func(t *testing.T, dir string) {
 			require.NoError(t, open(t, dir).store.Close())
-			edit(t, dir, func(tx *bbolt.Tx) error { return tx.Bucket([]byte("format")).SetSequence(2) })
+			edit(t, dir, func(tx *bbolt.Tx) error { return tx.Bucket([]byte("format")).SetSequence(3) })
 		},
 		"some other program's database": func(t *testing.T, dir string) {
 			edit(t, dir, func(tx *bbolt.Tx) error { _, err := tx.CreateBucket([]byte("other")); return err })
@@ -241,7 +241,7 @@ func TestScavenge(t *testing.T) {
 			left = append(left, record.Locator().String())
 		}
 		f.ElementsMatch(strings.Fields(`2998@count 2999@count 0@kept 1@kept 2@kept 2@age 1@before 2@before 2@soft
-			9223372036854775807@hard 1@$$count 0@$$age 0@$$before 0@$$soft`), left)
+			9223372036854775807@hard 1@$$count 0@$$age 0@$$before 0@$$soft 0@$scavengePoints`), left)
 		for _, stream := range []string{"age", "soft"} {
 			f.put(stream, "D")
 			f.Equal("3:D", f.list(stream))

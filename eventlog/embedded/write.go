@@ -128,18 +128,19 @@ func (t *txn) append(name string, expected eventlog.Expected, events ...eventlog
 
 // put writes events after the given revision, and checks nothing.
 func (t *txn) put(stream string, revision int64, events ...eventlog.Event) (written, error) {
-	position := t.log.Sequence()
+	next := t.log.Sequence()
+	last := written{revision: revision, position: next}
 	for _, event := range events {
-		revision++
-		value := encode(eventlog.Record{Event: event, Stream: stream, Revision: uint64(revision), Created: t.now})
-		position += uint64(len(value))
-		key := logKey(position)
-		if err := errors.Join(t.log.Put(key, value), t.index.Put(indexKey(stream, uint64(revision)), key)); err != nil {
+		last = written{revision: last.revision + 1, position: next}
+		record := eventlog.Record{Event: event, Stream: stream, Revision: uint64(last.revision), Created: t.now}
+		key := logKey(last.position)
+		if err := errors.Join(t.log.Put(key, encode(record)), t.index.Put(indexKey(stream, record.Revision), key)); err != nil {
 			return written{}, err
 		}
-		t.recent.add(event.ID, revision)
+		t.recent.add(event.ID, last.revision)
+		next += record.StoredSize()
 	}
-	return written{revision, position}, t.log.SetSequence(position)
+	return last, t.log.SetSequence(next)
 }
 
 // putJSON writes one of the store's own events.

@@ -125,7 +125,7 @@ func TestOnlyTheLossOfTheLeaderSpendsALog(t *testing.T) {
 		_, err := log.Append(t.Context(), "s", eventlog.Any, large...)
 		require.ErrorIs(t, err, c.want)
 		f.refuseAll(nil)
-		assert.Equal(t, c.want == eventlog.ErrUnavailable, write(t.Context(), log) != nil, "spent by %v", err) //nolint:errorlint // The sentinel itself.
+		assert.Equal(t, c.want == eventlog.ErrUnavailable || c.want == eventlog.ErrCredentials, write(t.Context(), log) != nil, "spent by %v", err) //nolint:errorlint // The sentinel itself.
 	}
 }
 

@@ -23,8 +23,9 @@ type Config struct {
 	user  string
 	// password is a pointer because fmt prints the fields of a Config that is
 	// itself an unexported field, but follows no pointer there.
-	password *string
-	caFile   string
+	password     *string
+	readPassword func() (string, error)
+	caFile       string
 	// client never holds credentials: it would drop them without TLS.
 	client client.Configuration
 }
@@ -111,7 +112,13 @@ func (c *Config) setHosts(hosts string) error {
 
 // WithPassword returns the configuration with another password for its user.
 func (c Config) WithPassword(password string) Config {
-	c.password = &password
+	return c.WithPasswordFunc(func() (string, error) { return password, nil })
+}
+
+// WithPasswordFunc returns the configuration with a source of its user's
+// password. The source is asked at each Dial, so that the password can be rotated.
+func (c Config) WithPasswordFunc(read func() (string, error)) Config {
+	c.readPassword = read
 	return c
 }
 

@@ -120,7 +120,6 @@ func TestConfigNeverShowsThePassword(t *testing.T) {
 	other := config.WithPassword("hunter3")
 	assert.NotContains(t, printed(config)+printed(other), "hunter")
 	assert.Contains(t, printed(config), `"store":"esdb://admin@db"`)
-	assert.Equal(t, []string{"hunter2", "hunter3"}, []string{*config.password, *other.password})
 }
 
 func FuzzParse(f *testing.F) {

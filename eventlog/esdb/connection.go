@@ -129,7 +129,7 @@ func (c *connection) settle(ctx context.Context, err error) error {
 	case c.life.Err() != nil:
 		return context.Cause(c.life)
 	}
-	if err = translate(err, c.plain); errors.Is(err, eventlog.ErrUnavailable) {
+	if err = translate(err, c.plain); errors.Is(err, eventlog.ErrUnavailable) || errors.Is(err, eventlog.ErrCredentials) {
 		c.spend(err)
 	} else if c.anonymous && errors.Is(err, eventlog.ErrDenied) {
 		return fmt.Errorf("%w, and the connection string names no user", err)

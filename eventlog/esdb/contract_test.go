@@ -4,12 +4,17 @@ import (
 	"os"
 	"testing"
 
+	"github.com/detecting-tension/detecting-tension/eventlog/embedded"
 	"github.com/detecting-tension/detecting-tension/eventlog/logtest"
 	"github.com/detecting-tension/detecting-tension/internal/teststore"
 )
 
 func TestContractOnTheEmbeddedStore(t *testing.T) {
 	logtest.Run(t, teststore.GRPC(t).Dial)
+}
+
+func TestContractOnTheEmbeddedStoreAsVersion24(t *testing.T) {
+	logtest.Run(t, teststore.GRPC(t, embedded.AsVersion24()).Dial)
 }
 
 func TestContractOnARealServer(t *testing.T) {

@@ -28,6 +28,13 @@ func (c Config) Dial(ctx context.Context) (eventlog.Log, error) {
 }
 
 func (c Config) dial(ctx context.Context) (log *connection, err error) {
+	if c.readPassword != nil {
+		password, err := c.readPassword()
+		if err != nil {
+			return nil, err
+		}
+		c.password = &password
+	}
 	switch {
 	case len(c.hosts) == 0:
 		return nil, errors.New("no connection string was given")

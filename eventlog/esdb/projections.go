@@ -1,6 +1,7 @@
 package esdb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,16 @@ func (c *connection) Projections(ctx context.Context) (projections []eventlog.Pr
 	return projections, nil
 }
 
+func (c *connection) Projection(ctx context.Context, name string) (eventlog.Projection, error) {
+	listed, err := c.Projections(ctx)
+	for _, projection := range listed {
+		if projection.Name == name {
+			return projection, nil
+		}
+	}
+	return eventlog.Projection{}, cmp.Or(err, eventlog.ErrNoSuchProjection)
+}
+
 func (c *connection) CreateProjection(ctx context.Context, name, script string) error {
 	return during("creating the projection", name, c.manage(ctx, func(ctx context.Context, manager *client.ProjectionClient) error {
 		return manager.Create(ctx, name, script, client.CreateProjectionOptions{Emit: true})
@@ -44,6 +55,8 @@ func (c *connection) CommandProjection(ctx context.Context, name string, command
 			return manager.Enable(ctx, name, client.GenericProjectionOptions{})
 		case eventlog.Disable:
 			return manager.Disable(ctx, name, client.GenericProjectionOptions{})
+		case eventlog.Abort:
+			return manager.Abort(ctx, name, client.GenericProjectionOptions{})
 		case eventlog.Reset:
 			return manager.Reset(ctx, name, client.ResetProjectionOptions{})
 		case eventlog.Remove:

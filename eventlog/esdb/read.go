@@ -6,6 +6,8 @@ import (
 	"io"
 	"iter"
 	"math"
+	"slices"
+	"strings"
 
 	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
 
@@ -37,6 +39,19 @@ func (c *connection) Recent(ctx context.Context, limit int) iter.Seq2[eventlog.R
 		return func(func(eventlog.Record, error) bool) {}
 	}
 	return c.before(ctx, client.End{}, uint64(limit))
+}
+
+func (c *connection) FirstAfter(ctx context.Context, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
+	open := func(ctx context.Context) (*client.ReadStream, error) {
+		return c.client.ReadAll(ctx, client.ReadAllOptions{Direction: client.Forwards, From: client.Position(after)}, unreachable)
+	}
+	for record, err := range c.read(ctx, "$all", open) {
+		matches := slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(record.Stream, prefix) })
+		if err != nil || matches && record.Position.After(after) {
+			return record, err == nil, err
+		}
+	}
+	return eventlog.Record{}, false, nil
 }
 
 // before reads $all backwards, and leaves out the record at the position itself.

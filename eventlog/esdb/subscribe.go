@@ -91,7 +91,7 @@ func (c *connection) SubscribeAll(ctx context.Context, after eventlog.Position, 
 			}
 			// The subscription starts early, and a checkpoint that was queued
 			// during the switch to live can lie behind what was sent meanwhile.
-			if !message.Position.After(reached) {
+			if !message.Position.Valid() || !message.Position.After(reached) {
 				return nil
 			}
 			reached = message.Position

@@ -2,6 +2,7 @@ package logtest
 
 import (
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -169,4 +170,85 @@ func followsAllSlowly(s *suite) {
 		case eventlog.Scanned:
 		}
 	}
+}
+
+// firstAfter returns the zero record if there is none.
+func (s *suite) firstAfter(after eventlog.Position, prefixes ...string) eventlog.Record {
+	s.t.Helper()
+	record, found, err := s.log.FirstAfter(s.ctx, after, prefixes)
+	s.NoError(err)
+	s.Equal(record.Stream != "", found)
+	return record
+}
+
+func findsFirstAfter(s *suite) {
+	wanted := s.name + "a"
+	other := s.name + "b"
+	start := s.head()
+	s.Zero(s.firstAfter(start, wanted))
+	s.write(wanted, 2)
+	s.write(other, 3*burst)
+	s.write(wanted, 1)
+	want := s.read(wanted)
+
+	s.Equal(want[0], s.firstAfter(eventlog.Position{}, wanted))
+	s.Equal(want[0], s.firstAfter(start, other, wanted))
+	s.Zero(s.firstAfter(start), "no prefix matches nothing")
+	for range 2 { // An engine may remember what it found at a position.
+		s.Equal(want[1], s.firstAfter(want[0].Position, wanted))
+	}
+	s.Equal(want[2], s.firstAfter(want[1].Position, wanted))
+	for range 2 {
+		s.Zero(s.firstAfter(want[2].Position, wanted))
+	}
+	s.write(wanted, 1)
+	s.Equal(s.read(wanted)[3], s.firstAfter(want[2].Position, wanted))
+}
+
+func emptyPrefixMatchesEverything(s *suite) {
+	start := s.head()
+	s.write(s.name, 1)
+	s.retain(s.name, eventlog.Retention{MaxCount: 9})
+	s.write("$"+s.name, 1)
+	want := s.merged(s.name, eventlog.MetadataStream(s.name), "$"+s.name)
+	s.Len(want, 3)
+
+	everything := s.collect(eventlog.ReadAll(s.ctx, s.log, start, want[2].Position, []string{"none", ""}))
+	s.Subset(everything, want)
+	after := start
+	for _, record := range everything {
+		s.Equal(record, s.firstAfter(after, ""))
+		after = record.Position
+	}
+}
+
+func neighboursAdjoin(s *suite) {
+	// The length of a name takes a second byte from 128 bytes on, and a third from 16,384.
+	stream := s.name + strings.Repeat("é", 64)
+	batch := events(6)
+	batch[0].Metadata = []byte(`{"a":1}`)
+	batch[1].Type = strings.Repeat("t", 127)
+	batch[2].Type = strings.Repeat("t", 128)
+	batch[3].Type = strings.Repeat("t", 16384)
+	batch[4].Data = nil
+	start := s.head()
+	s.append(stream, eventlog.NoStream, batch...)
+
+	records := s.catchUp(start, stream)
+	s.Len(records, len(batch))
+	for i, record := range records {
+		for j, next := range records {
+			s.Equal(j == i+1, record.Adjoins(next.Position), "records %d and %d", i, j)
+		}
+	}
+}
+
+func nothingMatchesFromTheStart(s *suite) {
+	s.write("x"+s.name, 1)
+	next := s.follow(eventlog.Position{}, s.name)
+	caughtUp, _ := until(next, eventlog.CaughtUp)
+	s.True(caughtUp.Position.Valid(), "caught up at %s", caughtUp.Position)
+	s.write(s.name, 1)
+	appeared, _ := until(next, eventlog.Appeared)
+	s.Equal(s.read(s.name)[0], appeared.Record)
 }

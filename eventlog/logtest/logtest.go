@@ -41,6 +41,10 @@ func Run(t *testing.T, dial eventlog.Dialer) {
 		"subscribe/slowly":                      subscribesSlowly,
 		"all/filters in commit order":           filtersInCommitOrder,
 		"all/resumes from any position":         resumesFromAnyPosition,
+		"all/first after":                       findsFirstAfter,
+		"all/empty prefix matches everything":   emptyPrefixMatchesEverything,
+		"all/neighbours adjoin":                 neighboursAdjoin,
+		"all/nothing matches from the start":    nothingMatchesFromTheStart,
 		"all/holds hidden events":               holdsHiddenEvents,
 		"all/tells how far it has scanned":      tellsHowFarItScanned,
 		"all/slowly, while others write":        followsAllSlowly,
@@ -185,6 +189,8 @@ func (s *suite) allCalls(ctx context.Context, log eventlog.Log) map[string]error
 	calls := s.streamCalls(ctx, log)
 	calls["Recent"] = failure(s, log.Recent(ctx, 1), nil)
 	calls["SubscribeAll"] = failure(s, log.SubscribeAll(ctx, eventlog.Position{}, []string{s.name}), nil)
+	_, _, calls["FirstAfter"] = log.FirstAfter(ctx, eventlog.Position{}, []string{s.name})
+	calls["Projection"] = errorOf(log.Projection(ctx, s.name))
 	calls["Projections"] = errorOf(log.Projections(ctx))
 	calls["CreateProjection"] = log.CreateProjection(ctx, s.name, "fromAll()")
 	calls["CommandProjection"] = log.CommandProjection(ctx, s.name, eventlog.Enable)

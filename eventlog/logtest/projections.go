@@ -12,12 +12,11 @@ import (
 // projection returns the case's projection, which is the zero value if it is not listed.
 func (s *suite) projection() eventlog.Projection {
 	s.t.Helper()
-	listed, err := s.log.Projections(s.ctx)
-	s.NoError(err)
-	if i := slices.IndexFunc(listed, func(p eventlog.Projection) bool { return p.Name == s.name }); i >= 0 {
-		return listed[i]
+	projection, err := s.log.Projection(s.ctx, s.name)
+	if !errors.Is(err, eventlog.ErrNoSuchProjection) {
+		s.NoError(err)
 	}
-	return eventlog.Projection{}
+	return projection
 }
 
 // create makes a projection that runs a statement for each event e of the case's stream.
@@ -51,6 +50,9 @@ func projectionLives(s *suite) {
 	emitted := pull(s, s.log.Subscribe(s.ctx, output, 0))
 	s.Equal("Seen0", emitted().Type)
 	s.await("running", func() bool { return s.projection().Running() })
+	listed, err := s.log.Projections(s.ctx)
+	s.NoError(err)
+	s.True(slices.ContainsFunc(listed, func(p eventlog.Projection) bool { return p.Name == s.name && p.Running() }))
 	seen := s.read(s.name)[0].Position
 	s.await("its position", func() bool { return !seen.After(s.projection().Position) })
 
@@ -59,6 +61,9 @@ func projectionLives(s *suite) {
 	s.Equal(uint64(1), s.next(output))
 	s.command(eventlog.Enable, eventlog.Projection.Running)
 	s.Equal("Seen1", emitted().Type)
+
+	s.command(eventlog.Abort, eventlog.Projection.Stopped)
+	s.command(eventlog.Enable, eventlog.Projection.Running)
 
 	s.command(eventlog.Reset, eventlog.Projection.Running)
 	s.Equal([]string{"Seen0", "Seen1"}, []string{emitted().Type, emitted().Type})
@@ -76,7 +81,8 @@ func projectionFaults(s *suite) {
 }
 
 func projectionIsMissing(s *suite) {
-	for _, command := range []eventlog.Command{eventlog.Enable, eventlog.Disable, eventlog.Reset, eventlog.Remove} {
+	s.ErrorIs(errorOf(s.log.Projection(s.ctx, s.name)), eventlog.ErrNoSuchProjection)
+	for _, command := range []eventlog.Command{eventlog.Enable, eventlog.Disable, eventlog.Abort, eventlog.Reset, eventlog.Remove} {
 		s.ErrorIs(s.log.CommandProjection(s.ctx, s.name, command), eventlog.ErrNoSuchProjection, command)
 	}
 }

@@ -29,6 +29,10 @@ func (w world) check(dial eventlog.Dialer, mode junction.Mode) (string, bool) {
 // plainAccount may not read $all.
 type plainAccount struct{ eventlog.Log }
 
+func (plainAccount) FirstAfter(context.Context, eventlog.Position, []string) (eventlog.Record, bool, error) {
+	return eventlog.Record{}, false, eventlog.ErrDenied
+}
+
 func (plainAccount) Recent(context.Context, int) iter.Seq2[eventlog.Record, error] {
 	return func(yield func(eventlog.Record, error) bool) { yield(eventlog.Record{}, eventlog.ErrDenied) }
 }

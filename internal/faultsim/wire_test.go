@@ -255,6 +255,19 @@ func (c *wire) Recent(ctx context.Context, limit int) iter.Seq2[eventlog.Record,
 	})
 }
 
+func (c *wire) FirstAfter(ctx context.Context, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
+	return eventlog.First(c.read(ctx, "read of $all", func(ctx context.Context) iter.Seq2[eventlog.Record, error] {
+		return asAdmin(c, func() iter.Seq2[eventlog.Record, error] {
+			return func(yield func(eventlog.Record, error) bool) {
+				record, found, err := c.inner.FirstAfter(ctx, after, prefixes)
+				if found || err != nil {
+					yield(record, err)
+				}
+			}
+		})
+	}))
+}
+
 // follow delivers most messages at once, so that batches form.
 func follow[T any](ctx context.Context, c *wire, stream string, messages iter.Seq2[T, error]) iter.Seq2[T, error] {
 	nothing := func(context.Context) error { return nil }
@@ -318,6 +331,19 @@ func (c *wire) Projections(ctx context.Context) (listed []eventlog.Projection, e
 		return err
 	})
 	return listed, err
+}
+
+func (c *wire) Projection(ctx context.Context, name string) (eventlog.Projection, error) {
+	listed, err := c.Projections(ctx)
+	if err != nil {
+		return eventlog.Projection{}, err
+	}
+	for _, projection := range listed {
+		if projection.Name == name {
+			return projection, nil
+		}
+	}
+	return eventlog.Projection{}, eventlog.ErrNoSuchProjection
 }
 
 func (c *wire) CreateProjection(ctx context.Context, name, script string) error {

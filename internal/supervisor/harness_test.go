@@ -207,6 +207,10 @@ type plainAccount struct{ eventlog.Log }
 
 var plain = through(func(log eventlog.Log) eventlog.Log { return plainAccount{log} })
 
+func (plainAccount) FirstAfter(context.Context, eventlog.Position, []string) (eventlog.Record, bool, error) {
+	return eventlog.Record{}, false, eventlog.ErrDenied
+}
+
 func (plainAccount) Recent(context.Context, int) iter.Seq2[eventlog.Record, error] {
 	return func(yield func(eventlog.Record, error) bool) { yield(eventlog.Record{}, eventlog.ErrDenied) }
 }
