@@ -51,6 +51,7 @@ linters:
           list-mode: lax
           deny: *module
           allow:
+            - github.com/detecting-tension/detecting-tension/input
             - github.com/detecting-tension/detecting-tension/eventlog$
         input-output:
           files: ["${base-path}/input/**", "${base-path}/output/**", "!$test"]

@@ -39,7 +39,7 @@ func serve(t *testing.T, store teststore.Store, loaded settings.Settings) pipe.F
 		running.Wait()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), flowtest.Patience)
 		defer cancel()
-		_, err := loaded.Flow().Routes.Projection().Uninstall(ctx, log)
+		_, err := loaded.Flow().Routes.Projection("").Uninstall(ctx, log)
 		require.NoError(t, err)
 	})
 	require.Eventually(t, func() bool { return service.Status().State == supervisor.Running }, flowtest.Patience, 10*time.Millisecond)

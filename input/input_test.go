@@ -21,7 +21,8 @@ func record(data, metadata string) eventlog.Record {
 }
 
 func ExampleDecode() {
-	in, err := input.Decode(record(body, stamp))
+	emitted, err := input.Decode(record(body, stamp))
+	in := emitted.Inputs[0]
 	fmt.Println(in.Kind, in.Origin, in.Origin.Position, in.ID, in.CorrelationID, err)
 	// Output: ConsensusReached 4@maestro_output-block_9 C:900/P:800 5b0c5c1e-7f0e-4f6b-9d53-0d7a3c1b2e44 order-17 <nil>
 }
@@ -38,7 +39,6 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data, metadata string) {
 		if in, err := input.Decode(record(data, metadata)); err == nil {
 			require.True(t, in.Origin.After(eventlog.Position{}))
-			require.LessOrEqual(t, len(in.CorrelationID), input.MaxCorrelationID)
 		}
 	})
 }

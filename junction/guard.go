@@ -153,7 +153,7 @@ func (g *guard) twin(ctx context.Context, want arrival, emitted <-chan Step) (St
 				continue
 			}
 			// The delay of detection counts from the upstream write.
-			if got.Input.Created = want.Input.Created; got.Input != want.Input {
+			if got.Input.Created = want.Input.Created; !got.Input.Equal(want.Input) {
 				return want.Step, fmt.Errorf("the projection skipped or misread %s", want.Input.Origin)
 			}
 			g.cursor = got.Cursor

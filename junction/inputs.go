@@ -40,13 +40,16 @@ func (s *Source) readInputs(ctx context.Context, cursor Cursor, send func(Step) 
 			if foreign != nil {
 				continue
 			}
-			if fresh && !input.Begins(record) {
+			if fresh && !in.First {
 				return eventlog.Problemf("have an administrator reset the projection, which emits everything again, or run once with an account that may read $all",
 					"%w: revisions %d to %d of %q are gone", ErrGap, cursor.InputNext, record.Revision-1, stream)
 			}
 		}
 		if cursor.InputNext = record.Revision + 1; fresh {
-			step.Input, cursor.Position = in, in.Origin.Position
+			cursor.Position = in.Origin.Position
+			if len(in.Inputs) > 0 {
+				step.Input = in.Inputs[0]
+			}
 		}
 		step.Cursor, step.Level = cursor, !level && cursor.InputNext >= end
 		level = level || step.Level

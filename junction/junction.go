@@ -77,7 +77,7 @@ type Junction struct {
 
 // New returns a junction that reads in the given mode where it can.
 func New(table *Table, mode Mode, observer Observer) *Junction {
-	return &Junction{table: table, mode: mode, projection: table.Projection(), observer: observer}
+	return &Junction{table: table, mode: mode, projection: table.Projection(""), observer: observer}
 }
 
 // Source is a junction on one connection.
@@ -217,7 +217,7 @@ func (s *Source) Pending(ctx context.Context, after Cursor) (time.Time, bool, er
 			return time.Time{}, false, err
 		} else if message.Kind == eventlog.CaughtUp {
 			break
-		} else if _, ok := s.table.Match(message.Record); ok {
+		} else if _, ok := s.table.MatchOne(message.Record); ok {
 			return message.Created, true, nil
 		}
 		s.idle = message.Position

@@ -143,7 +143,7 @@ func (k *keeper) progress(ctx context.Context, scanned eventlog.Position) error 
 // scavenged reports whether all that is due has gone from upstream, so that the projection can never emit it.
 func (k *keeper) scavenged(ctx context.Context) bool {
 	for record, err := range eventlog.ReadAll(ctx, k.log, k.emitted, k.due, k.table.Prefixes()) {
-		if _, routed := k.table.Match(record); err != nil || routed && !hidden(record) {
+		if _, routed := k.table.MatchOne(record); err != nil || routed && !hidden(record) {
 			return false
 		}
 	}

@@ -3,18 +3,16 @@
 package junction
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/detecting-tension/detecting-tension/input"
-	"github.com/detecting-tension/detecting-tension/projections"
 )
 
 // The upstream streams of the default routes.
@@ -23,15 +21,27 @@ const (
 	DefaultConsensusStream = "maestro_output-*"
 )
 
+// nodePlaceholder stands for the node's id.
+const nodePlaceholder = "{node}"
+
 // Route says which upstream events are inputs of one kind. In Stream and in the
 // values of Where, {node} stands for the node's id.
+//
+// Where, Key and Each hold paths: names joined by dots, which lead into the
+// body or, after "$metadata.", into the metadata. A name matches in any letter
+// case, the exact spelling first. A number or a boolean is taken as it is written.
 type Route struct {
 	// Stream matches exactly or, if it ends in *, as a prefix.
 	Stream string
 	Type   string
-	// Where maps dotted paths in the body to the text that each must hold. A
-	// number or a boolean is compared as it is written.
+	// Where maps paths to the text that each must hold.
 	Where map[string]string
+	// Key is the path of what names the proposal, or empty. An event that lacks it still matches.
+	Key string
+	// Each is the path of an array, or empty. Every element that meets Where is then
+	// one proposal. The paths of Where and Key lead into the element in place of
+	// the body, and the path "." is the element itself.
+	Each  string
 	Input input.Kind
 }
 
@@ -39,11 +49,11 @@ type Route struct {
 func DefaultRoutes(stagingStreams, consensusStreams []string) []Route {
 	var routes []Route
 	for _, stream := range stagingStreams {
-		routes = append(routes, Route{Stream: stream, Type: "LocalProposalStaged", Input: input.LocalProposalStaged})
+		routes = append(routes, Route{Stream: stream, Type: "LocalProposalStaged", Key: "localOffset", Input: input.LocalProposalStaged})
 	}
 	for _, stream := range consensusStreams {
 		routes = append(routes,
-			Route{Stream: stream, Type: "ProposalAccepted", Where: map[string]string{"byProposer.proposerId": "{node}"}, Input: input.LocalProposalAccepted},
+			Route{Stream: stream, Type: "ProposalAccepted", Where: map[string]string{"byProposer.proposerId": nodePlaceholder}, Input: input.LocalProposalAccepted},
 			Route{Stream: stream, Type: "LocalProposalAccepted", Input: input.LocalProposalAccepted},
 			Route{Stream: stream, Type: "ConsensusReached", Input: input.ConsensusReached},
 		)
@@ -52,7 +62,22 @@ func DefaultRoutes(stagingStreams, consensusStreams []string) []Route {
 }
 
 // ForNode puts the node's id in place of {node}.
-func ForNode(name, node string) string { return strings.ReplaceAll(name, "{node}", node) }
+func ForNode(name, node string) string { return strings.ReplaceAll(name, nodePlaceholder, node) }
+
+// ValidateNode reports text that is no usable id of a node.
+func ValidateNode(id string) error {
+	switch {
+	case id == "":
+		return errors.New("the node's id is empty")
+	case len(id) > input.MaxNode:
+		return fmt.Errorf("the node's id that begins %.40q is longer than %d bytes", id, input.MaxNode)
+	case !utf8.ValidString(id):
+		return fmt.Errorf("the node's id %q is not UTF-8", id)
+	case strings.ContainsFunc(id, unicode.IsControl):
+		return fmt.Errorf("the node's id %q holds a control character", id)
+	}
+	return nil
+}
 
 // ValidateStream reports a name that a route cannot read.
 func ValidateStream(stream string) error {
@@ -71,108 +96,59 @@ func ValidateStream(stream string) error {
 	return nil
 }
 
+// placeholders finds a word in braces. It leaves alone a GUID in braces, and JSON.
+var placeholders = regexp.MustCompile(`\{\{node\}\}|\{\s*(?:[A-Za-z_]\w*|(?i:node)[^{}]*)\s*\}`)
+
+// ValidatePlaceholders reports a placeholder other than {node}, which would be taken as text and never match.
+func ValidatePlaceholders(text string) error {
+	for _, found := range placeholders.FindAllString(text, -1) {
+		if found != nodePlaceholder {
+			return fmt.Errorf("%q holds the unknown placeholder %s: the only one is %s", text, found, nodePlaceholder)
+		}
+	}
+	return nil
+}
+
 // Validate reports all that is wrong with the route.
 func (r Route) Validate() error {
-	faults := []error{ValidateStream(r.Stream)}
+	faults := []error{ValidateStream(r.Stream), ValidatePlaceholders(r.Stream)}
+	check := func(field string, err error) {
+		if err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", field, err))
+		}
+	}
 	if r.Type == "" || r.Type[0] == '$' {
 		faults = append(faults, fmt.Errorf("type %q is empty or a system type", r.Type))
+	}
+	if placeholders.MatchString(r.Type) {
+		faults = append(faults, fmt.Errorf("type %q holds a placeholder, which only a stream or a value of where may", r.Type))
 	}
 	if !slices.Contains(input.Kinds(), r.Input) {
 		faults = append(faults, fmt.Errorf("input %q is none of %v", r.Input, input.Kinds()))
 	}
+	if r.Input == input.ConsensusReached && (r.Key != "" || r.Each != "") {
+		faults = append(faults, fmt.Errorf("key and each tell proposals apart, and %s is no proposal: remove them", r.Input))
+	}
+	inElement := r.Each != ""
 	for _, path := range slices.Sorted(maps.Keys(r.Where)) {
-		if slices.Contains(strings.Split(path, "."), "") {
-			faults = append(faults, fmt.Errorf("where: %q is not a path such as owner.id", path))
-		}
+		check("where", validatePath(path, inElement))
+		check("where", ValidatePlaceholders(r.Where[path]))
+	}
+	if r.Key != "" {
+		check("key", validatePath(r.Key, inElement))
+	}
+	if r.Each != "" {
+		check("each", validatePath(r.Each, false))
 	}
 	return errors.Join(faults...)
 }
 
-// Entry is a route as it applies to one node. Its JSON is what the script is
-// given and what the fingerprint is made of, so it must not change.
-type Entry struct {
-	Stream string      `json:"stream"`
-	Prefix bool        `json:"prefix"`
-	Type   string      `json:"type"`
-	Where  []Condition `json:"where"`
-	Input  input.Kind  `json:"input"`
-}
-
-// Condition is one test of a body.
-type Condition struct {
-	Path   []string `json:"path"`
-	Equals string   `json:"equals"`
-}
-
-func (r Route) entry(node string) Entry {
-	stream, prefix := strings.CutSuffix(r.Stream, "*")
-	entry := Entry{Stream: ForNode(stream, node), Prefix: prefix, Type: r.Type, Where: []Condition{}, Input: r.Input}
-	for _, path := range slices.Sorted(maps.Keys(r.Where)) {
-		entry.Where = append(entry.Where, Condition{strings.Split(path, "."), ForNode(r.Where[path], node)})
+// ValidateForFleet reports a route in whose streams' names the node's id cannot be told.
+func (r Route) ValidateForFleet() error {
+	name, prefix := strings.CutSuffix(r.Stream, "*")
+	parts := openPattern(name)
+	if prefix && parts != nil && parts[1] == "" {
+		return fmt.Errorf("in stream %q nothing shows where the node's id ends: put the separator that follows it after %s, as in \"staging-%[2]s-*\"", r.Stream, nodePlaceholder)
 	}
-	return entry
-}
-
-// Table is one node's routes, followed by those of its corrections. The first
-// that matches an event decides. A Table never changes.
-type Table struct {
-	node    string
-	entries []Entry
-	json    []byte
-	// given is how many of the entries come before those of the corrections.
-	given int
-}
-
-// NewTable checks the routes and applies them to a node.
-func NewTable(node string, routes []Route) (*Table, error) {
-	if node == "" || !utf8.ValidString(node) {
-		return nil, fmt.Errorf("the node's id %q is empty or not UTF-8", node)
-	}
-	table := &Table{node: node, given: len(routes)}
-	var faults []error
-	for i, route := range slices.Concat(routes, correctionRoutes()) {
-		if err := route.Validate(); err != nil {
-			faults = append(faults, fmt.Errorf("route %d: %w", i+1, err))
-		}
-		table.entries = append(table.entries, route.entry(node))
-	}
-	var err error
-	table.json, err = json.Marshal(table.entries)
-	if err := errors.Join(append(faults, err)...); err != nil {
-		return nil, err
-	}
-	return table, nil
-}
-
-// Node is the id of the node that the table serves.
-func (t *Table) Node() string { return t.node }
-
-// Entries lists the routes in order. The caller must not change them.
-func (t *Table) Entries() []Entry { return t.entries }
-
-// Given is [Table.Entries] without the routes of the corrections.
-func (t *Table) Given() []Entry { return t.entries[:t.given] }
-
-// Hash tells tables apart, in the same way in every release.
-func (t *Table) Hash() string {
-	sum := sha256.Sum256(t.json)
-	return hex.EncodeToString(sum[:8])
-}
-
-// Projection is the JavaScript junction that applies the table in the server.
-func (t *Table) Projection() projections.Definition { return projections.Junction(t.node, t.json) }
-
-// Prefixes is a filter for $all that lets every routed stream through, and perhaps others.
-func (t *Table) Prefixes() []string {
-	var prefixes []string
-	for _, entry := range t.entries {
-		prefixes = append(prefixes, entry.Stream)
-	}
-	slices.Sort(prefixes)
-	return slices.Compact(prefixes)
-}
-
-// Reads reports whether any route reads the stream.
-func (t *Table) Reads(stream string) bool {
-	return slices.ContainsFunc(t.entries, func(e Entry) bool { return e.Reads(stream) })
+	return nil
 }

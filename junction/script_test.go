@@ -72,18 +72,19 @@ func TestTheScriptAndTheGoRoutesAgree(t *testing.T) {
 			for record, err := range eventlog.ReadAll(ctx, log, start, head, table.Prefixes()) {
 				require.NoError(t, err)
 				origins[record.ID] = record
-				if in, ok := table.Match(record); ok {
+				if in, ok := table.MatchOne(record); ok {
 					want = append(want, in)
 				}
 			}
 			require.Greater(t, len(want), 100)
 
-			projection := table.Projection()
+			projection := table.Projection("")
 			require.NoError(t, projection.Install(ctx, log))
 			for record, err := range log.Subscribe(ctx, projection.Target, 0) {
 				require.NoError(t, err, "waiting for %s", origins[want[0].ID].Data)
-				got, err := input.Decode(record)
+				emitted, err := input.Decode(record)
 				require.NoError(t, err)
+				got := emitted.Inputs[0]
 				got.Created, want[0].Created = time.Time{}, time.Time{}
 				require.Equal(t, want[0], got, "Go routed %q, the script %q", origins[want[0].ID].Data, origins[got.ID].Data)
 				if want = want[1:]; len(want) == 0 {

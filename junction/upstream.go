@@ -44,7 +44,7 @@ func (s *Source) readUpstream(ctx context.Context, cursor Cursor, send func(upst
 				begun = nil
 			}
 			var routed bool
-			if step.Input, routed = s.table.Match(message.Record); !routed {
+			if step.Input, routed = s.table.MatchOne(message.Record); !routed {
 				continue
 			}
 			step.hidden = s.mode == Projection && hidden(message.Record)

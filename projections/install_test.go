@@ -17,7 +17,7 @@ import (
 )
 
 func ExampleJunction() {
-	junction := projections.Junction("node_1", []byte(`[]`))
+	junction := projections.Junction("node_1", "", []byte(`[]`))
 	fmt.Println(junction.Name[:len(junction.Name)-8] + "HASH")
 	// Output: detecting_tension_junction-node_1-HASH
 }
@@ -27,8 +27,8 @@ func TestInstallDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
 		defer cancel()
 		log, node := store.Log(t), teststore.Name(t)
-		older, newer := projections.Junction(node, []byte(`[]`)), projections.Junction(node, []byte(`[ ]`))
-		neighbour := projections.Junction(node+"-0123abcd", []byte(`[]`))
+		older, newer := projections.Junction(node, "", []byte(`[]`)), projections.Junction(node, "", []byte(`[ ]`))
+		neighbour := projections.Junction(node+"-0123abcd", "", []byte(`[]`))
 		running := func(definition projections.Definition) bool {
 			finding, err := definition.Inspect(ctx, log)
 			require.NoError(t, err)
@@ -61,7 +61,7 @@ func TestAJunctionInstalledAgainFillsItsOldStream(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
 		defer cancel()
 		w := flowtest.New(t, store)
-		junction := w.Flow(statemachine.Pull).Routes.Projection()
+		junction := w.Flow(statemachine.Pull).Routes.Projection("")
 		for _, end := range []uint64{3, 9} {
 			w.Play("SRP")
 			require.NoError(t, junction.Install(ctx, w.Log))

@@ -29,11 +29,23 @@ type Definition struct {
 	disposable bool
 }
 
-// Junction is a node's junction for a table of routes, given as JSON.
-func Junction(node string, routes json.RawMessage) Definition {
-	script := fmt.Sprintf("var routes = %s;\n\n%s", routes, junctionScript)
-	family, version := "detecting_tension_junction-"+node+"-", hash(script)
-	target := "detecting_tension_input-" + node + "-" + version
+// Junction is a node's junction for a table of routes, given as JSON. flow is
+// empty for the node's default output stream, and otherwise a short tag.
+func Junction(node, flow string, table json.RawMessage) Definition {
+	// The tag comes before the first hyphen, where no node's id can reach.
+	return junction("detecting_tension_", flowTag("_", flow)+"-"+node+"-", table)
+}
+
+// FleetJunction is [Junction] for a table in which {node} is left open.
+func FleetJunction(flow string, table json.RawMessage) Definition {
+	return junction("detecting_tension_fleet_", flowTag("-", flow)+"-", table)
+}
+
+func junction(before, after string, table json.RawMessage) Definition {
+	script := fmt.Sprintf("var routes = %s;\n\n%s", table, junctionScript)
+	version := hash(script)
+	family := before + "junction" + after
+	target := before + "input" + after + version
 	return Definition{
 		Name:       family + version,
 		Script:     fmt.Sprintf("var target = %s;\n%s", quote(target), script),
@@ -41,6 +53,24 @@ func Junction(node string, routes json.RawMessage) Definition {
 		family:     family,
 		disposable: true,
 	}
+}
+
+// flowTag is the part of a name that tells the flow. It holds no hyphen but the separator.
+func flowTag(separator, flow string) string {
+	if flow == "" {
+		return ""
+	}
+	if strings.Contains(flow, "-") {
+		flow = hash(flow)
+	}
+	return separator + flow
+}
+
+// After returns a junction with the same name and target, which emits nothing
+// for the events up to and including the given one.
+func (d Definition) After(stream string, revision uint64) Definition {
+	d.Script = fmt.Sprintf("var start = {stream: %s, revision: %d};\n%s", quote(stream), revision, d.Script)
+	return d
 }
 
 const hashLength = 8

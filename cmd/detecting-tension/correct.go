@@ -37,7 +37,7 @@ func (c correctCommand) Run(ctx context.Context, app *app) error {
 		return wrongCallf("a correction is of 1 to %d proposals, not %d", junction.MaxCorrection, n)
 	}
 	return app.administer(ctx, func(ctx context.Context, log eventlog.Log) error {
-		if err := junction.Correct(ctx, log, app.settings.Node, kind, n); err != nil {
+		if err := junction.Correct(ctx, log, app.settings.Node, kind, n, ""); err != nil {
 			return err
 		}
 		if _, seen, err := eventlog.Last(ctx, log, app.settings.Flow().CheckpointStream()); err == nil && !seen {

@@ -126,7 +126,7 @@ func (c *checking) upstream(ctx context.Context) (Grade, string, error) {
 	if c.readsAll = source.ReadsAll(); c.readsAll {
 		return Passed, "this account may read $all", nil
 	}
-	_, _, err = eventlog.Last(ctx, c.log, c.Flow.Routes.Projection().Target)
+	_, _, err = eventlog.Last(ctx, c.log, c.Flow.Routes.Projection("").Target)
 	return Noted, "this account may not read $all, so the service goes without the guard, failover and true lag, and no route's matches can be counted here", err
 }
 
@@ -160,7 +160,7 @@ func (c *checking) checkpoints(ctx context.Context) (Grade, string, error) {
 }
 
 func (c *checking) projection(ctx context.Context) (Grade, string, error) {
-	finding, err := c.Flow.Routes.Projection().Inspect(ctx, c.log)
+	finding, err := c.Flow.Routes.Projection("").Inspect(ctx, c.log)
 	switch {
 	case err != nil:
 		return Failed, "", err

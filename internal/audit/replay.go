@@ -119,7 +119,7 @@ func (r *replayer) take(record *eventlog.Record) {
 	if r.Events++; r.Events <= survey.Events {
 		r.seen.Add(*record)
 	}
-	in, _ := r.routes.Match(*record)
+	in, _ := r.routes.MatchOne(*record)
 	switch in.Kind {
 	case input.ConsensusReached:
 		r.Pulls++

@@ -133,7 +133,7 @@ func (w *walker) advance(rule output.Fingerprint, through eventlog.Position) (r 
 			w.progress.Done.Add(int64(record.Position.Commit - w.shown))
 			w.shown = record.Position.Commit
 		}
-		in, routed := w.flow.Routes.Match(*record)
+		in, routed := w.flow.Routes.MatchOne(*record)
 		r.ended = routed && record.Position == through
 		if tensed, ok := w.fold.Apply(in); ok && tensed.Cause.After(floor) {
 			if r.outputs++; r.outputs == 1 {

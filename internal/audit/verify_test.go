@@ -99,7 +99,7 @@ func (w world) owed(flow pipe.Flow) (outputs []output.Tensed) {
 	fold := flow.Fold(statemachine.Counts{})
 	for record, err := range eventlog.ReadAll(w.t.Context(), w.Log, eventlog.Position{}, head, flow.Routes.Prefixes()) {
 		require.NoError(w.t, err)
-		in, _ := flow.Routes.Match(record)
+		in, _ := flow.Routes.MatchOne(record)
 		if tensed, ok := fold.Apply(in); ok {
 			outputs = append(outputs, tensed)
 		}
@@ -132,7 +132,7 @@ func TestVerifyPassesTheServiceWithItsCorrections(t *testing.T) {
 		t.Run(string(rule), func(t *testing.T) {
 			each(t, func(t *testing.T, w world) {
 				w.Play(flowtest.Blocks(1, 20) + "SSSP")
-				require.NoError(t, junction.Correct(t.Context(), w.Log, w.Node, input.LocalProposalAccepted, 3))
+				require.NoError(t, junction.Correct(t.Context(), w.Log, w.Node, input.LocalProposalAccepted, 3, ""))
 				w.Corrected("RRR")
 				w.Play(flowtest.Blocks(2, 10))
 				w.serve(w.Flow(rule))

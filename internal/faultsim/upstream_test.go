@@ -111,7 +111,7 @@ func (w *world) correct(d dice) {
 	} else {
 		w.inTransit += n
 	}
-	w.must(junction.Correct(w.ctx, w.admin, node, kind, n))
+	w.must(junction.Correct(w.ctx, w.admin, node, kind, n, ""))
 }
 
 // meant also knows the corrections, whose ids the producer does not choose.

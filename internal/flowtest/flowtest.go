@@ -59,7 +59,7 @@ func New(t testing.TB, store teststore.Store) *World {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 5*time.Second)
 		defer cancel()
-		_, _ = w.Flow(statemachine.Pull).Routes.Projection().Uninstall(ctx, w.Log) // The store may run none.
+		_, _ = w.Flow(statemachine.Pull).Routes.Projection("").Uninstall(ctx, w.Log) // The store may run none.
 	})
 	return w
 }

@@ -80,14 +80,14 @@ func (c Comparison) race(ctx context.Context, log eventlog.Log, contender *Conte
 		defer func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 			defer cancel()
-			if _, left := routes.Projection().Uninstall(ctx, log); err == nil {
+			if _, left := routes.Projection("").Uninstall(ctx, log); err == nil {
 				err = left
 			}
 		}()
 		// A service would go on without it, and so not be the one that was asked for.
 		installing, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		if err := routes.Projection().Install(installing, log); err != nil {
+		if err := routes.Projection("").Install(installing, log); err != nil {
 			return err
 		}
 	}

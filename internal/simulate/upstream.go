@@ -48,7 +48,7 @@ func survey(ctx context.Context, log eventlog.AllReader, routes *junction.Table)
 		if err != nil {
 			return nil, fmt.Errorf("making sure that the store is not in use: %w", err)
 		}
-		in, _ := routes.Match(record)
+		in, _ := routes.MatchOne(record)
 		if routes.Reads(record.Stream) && record.Stream != junction.CorrectionsStream(routes.Node()) && !strings.Contains(string(record.Metadata), mark) {
 			return nil, eventlog.Problemf("use an empty store, such as that of `detecting-tension store`", "%w, such as %s", ErrForeign, record.Locator())
 		}

@@ -34,7 +34,7 @@ func TestOutputsGoOnAndTheProjectionIsRepaired(t *testing.T) {
 	}{
 		"disabled": {func(_ *testing.T, w *world) { w.command(eventlog.Disable) }, "is stopped"},
 		"removed": {func(t *testing.T, w *world) {
-			_, err := w.Flow(pull).Routes.Projection().Uninstall(t.Context(), w.Log)
+			_, err := w.Flow(pull).Routes.Projection("").Uninstall(t.Context(), w.Log)
 			require.NoError(t, err)
 		}, "is not installed"},
 		"an append by hand": {func(t *testing.T, w *world) { byHand(t, w, w.inputStream(), "ConsensusReached", "{}") }, "is faulted"},
@@ -73,7 +73,7 @@ func TestASecondProjectionThatEmitsToTheInputStream(t *testing.T) {
 		s.awaitReading(junction.Projection)
 		w.Play("SRP")
 		rival := w.Node + "_rival"
-		require.NoError(t, w.Log.CreateProjection(t.Context(), rival, w.Flow(pull).Routes.Projection().Script))
+		require.NoError(t, w.Log.CreateProjection(t.Context(), rival, w.Flow(pull).Routes.Projection("").Script))
 		w.Play(flowtest.Blocks(8, 10))
 		w.Await(pull)
 		_ = w.Log.CommandProjection(t.Context(), rival, eventlog.Disable) // Only tidying.

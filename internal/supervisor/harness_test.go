@@ -184,7 +184,7 @@ func (s *service) awaitNotice(cause, remedy string) {
 func (w *world) command(command eventlog.Command) {
 	w.t.Helper()
 	require.EventuallyWithT(w.t, func(t *assert.CollectT) {
-		require.NoError(t, w.Log.CommandProjection(w.t.Context(), w.Flow(pull).Routes.Projection().Name, command))
+		require.NoError(t, w.Log.CommandProjection(w.t.Context(), w.Flow(pull).Routes.Projection("").Name, command))
 	}, flowtest.Patience, 50*time.Millisecond)
 }
 
@@ -192,10 +192,10 @@ func (w *world) install() {
 	w.t.Helper()
 	ctx, cancel := context.WithTimeout(w.t.Context(), flowtest.Patience)
 	defer cancel()
-	require.NoError(w.t, w.Flow(pull).Routes.Projection().Install(ctx, w.Log))
+	require.NoError(w.t, w.Flow(pull).Routes.Projection("").Install(ctx, w.Log))
 }
 
-func (w *world) inputStream() string { return w.Flow(pull).Routes.Projection().Target }
+func (w *world) inputStream() string { return w.Flow(pull).Routes.Projection("").Target }
 
 func (w *world) awaitInputs(n int) {
 	w.t.Helper()

@@ -160,7 +160,7 @@ func TestACorrectionEndsASilence(t *testing.T) {
 		w.Play("SS" + strings.Repeat("P", supervisor.StuckPulls))
 		s.awaitNotice("2 in transit and none released", "correct --released 2")
 
-		require.NoError(t, junction.Correct(t.Context(), w.Log, w.Node, input.LocalProposalAccepted, 3))
+		require.NoError(t, junction.Correct(t.Context(), w.Log, w.Node, input.LocalProposalAccepted, 3, ""))
 		w.Corrected("RRR")
 		w.Play("P")
 		w.Await(pull)

@@ -71,7 +71,7 @@ func New(config Config) *Supervisor {
 	}}
 	checks := []string{checkStore, checkUpstream, checkOutput}
 	if config.Junction == junction.Projection {
-		checks, t.status.Source.Projection = append(checks, checkProjection), config.Flow.Routes.Projection().Name
+		checks, t.status.Source.Projection = append(checks, checkProjection), config.Flow.Routes.Projection("").Name
 	}
 	t.board = healthcheck.NewBoard(checks...)
 	return &Supervisor{

@@ -87,14 +87,14 @@ func (s *Survey) Add(record eventlog.Record) {
 		if route.Type != record.Type {
 			continue
 		}
-		switch holds, _ := route.Test(record.Data); {
+		switch holds, _ := route.Test(record); {
 		case covers(*route) && holds:
 			s.match(route)
 			return
 		case covers(*route):
 			route.covered = true
 			for _, condition := range route.Where {
-				if id, ok := condition.Found(record.Data); ok && id != condition.Equals && strings.Contains(condition.Equals, s.node) {
+				if id, ok := route.Found(record, condition.Path); ok && id != condition.Equals && strings.Contains(condition.Equals, s.node) {
 					route.idPath = strings.Join(condition.Path, ".")
 					route.ids.add(id)
 				}
