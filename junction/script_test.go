@@ -3,96 +3,281 @@ package junction_test
 import (
 	"context"
 	"encoding/json"
-	"math/rand/v2"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
-	"github.com/detecting-tension/detecting-tension/internal/flowtest"
 	"github.com/detecting-tension/detecting-tension/internal/teststore"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/projections"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+const scriptTimeout = time.Minute
 
-// oddEvent is made of the parts on which two JSON readers are likeliest to disagree.
-func oddEvent(random *rand.Rand, node string) eventlog.Event {
-	quoted, _ := json.Marshal(node)
-	value := func() string {
-		return pick(random, string(quoted), string(quoted), `"other"`, "7", "7.0", "7e0", `"7"`, `"\u0037"`, "-0", "9007199254740993", "9007199254740992",
-			"true", `"true"`, "null", "{}", "[7]", "\"a\u2028b\u2029\"", `"a\"7, 7\\"`)
+// scriptRun is a junction in a store. Its streams' names begin with base.
+type scriptRun struct {
+	t          *testing.T
+	ctx        context.Context
+	log        eventlog.Log
+	base       string
+	table      *junction.Table
+	projection projections.Definition
+	// read is how much of the input stream has been returned.
+	read uint64
+}
+
+func newScriptRun(t *testing.T, store teststore.Store) *scriptRun {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), scriptTimeout)
+	t.Cleanup(cancel)
+	return &scriptRun{t: t, ctx: ctx, log: store.Log(t), base: teststore.Name(t)}
+}
+
+// install starts the junction of a node, or of a fleet if node is empty. It emits nothing for what the store holds.
+func (r *scriptRun) install(node string, routes ...junction.Route) {
+	routes = append(routes, junction.Route{Stream: "end_of_" + r.base + ".", Type: "End", Input: input.ConsensusReached})
+	var err error
+	r.table, err = junction.NewFleetTable(routes)
+	if node != "" {
+		r.table, err = junction.NewTable(node, routes)
 	}
-	body := pick(random,
-		`{"owner":{"id":`+value()+`}}`, ` {"owner" : {"id":`+value()+`,"id":`+value()+"}}\r\n", `{"owner":`+value()+`}`, `{"own\u0065r":{"id":`+value()+`}}`,
-		`{"n":`+value()+`,"ok":`+value()+`}`, `{"text":`+value()+`,"n":`+value()+`,"ok":true}`, `{"constructor":{"name":`+value()+`}}`,
-		"\ufeff"+`{"owner":{"id":`+value()+`}}`, `{"owner":{"id":`+value(), value(), "{}", "", "\xff\x00")
-	metadata := pick(random, "", "text", "[]", `{"$correlationId":`+value()+`}`, `{"$correlationId":"2024-01-02T03:04:05+01:00"}`, `{"$correlationId":"007"}`,
-		`{"$correlationId":"a\ud800b"}`, "{\"$correlationId\":\"\xff\"}", `{"$correlationId":"é😀\u2028"}`, `{"$correlationId":"`+strings.Repeat("é", pick(random, 512, 513))+`"}`)
-	// The server shows a projection no event that is marked as JSON and is not.
-	return eventlog.Event{ID: uuid.New(), Type: pick(random, "A", "A", "B", "toString"), JSON: json.Valid([]byte(body)) && random.IntN(2) == 0, Data: []byte(body), Metadata: []byte(metadata)}
+	require.NoError(r.t, err)
+	starts := "starts_of_" + r.base + "."
+	r.projection = r.table.Projection(r.base).After(starts, r.append(starts, upstream("Start", "")))
+	require.NoError(r.t, r.projection.Install(r.ctx, r.log))
+	r.t.Cleanup(func() {
+		_, err := r.projection.Uninstall(r.ctx, r.log)
+		require.NoError(r.t, err)
+	})
+}
+
+func upstream(kind, body string) eventlog.Event {
+	return eventlog.Event{ID: uuid.New(), Type: kind, Data: []byte(body)}
+}
+
+// hiddenUpstream is an event that the server shows to no projection.
+func hiddenUpstream() eventlog.Event {
+	return eventlog.Event{ID: uuid.New(), Type: "A", JSON: true, Data: []byte("{broken")}
+}
+
+func (r *scriptRun) append(stream string, events ...eventlog.Event) uint64 {
+	last, err := r.log.Append(r.ctx, stream, eventlog.Any, events...)
+	require.NoError(r.t, err)
+	return last
+}
+
+// emitted appends an event that marks the end, and returns what is emitted up to and including that.
+func (r *scriptRun) emitted() []input.Emitted {
+	end := "end_of_" + r.base + "."
+	r.append(end, upstream("End", ""))
+	var all []input.Emitted
+	for record, err := range r.log.Subscribe(r.ctx, r.projection.Target, r.read) {
+		require.NoError(r.t, err)
+		emitted, err := input.Decode(record)
+		require.NoError(r.t, err)
+		require.Equal(r.t, record.Revision == 0, emitted.First)
+		r.read++
+		// In a shared store, a fleet also routes the corrections of other tests.
+		if strings.Contains(emitted.Origin.Stream, r.base) {
+			all = append(all, emitted)
+		}
+		if emitted.Origin.Stream == end {
+			break
+		}
+	}
+	return all
+}
+
+// restart makes the server load the script anew, and go on from its checkpoint.
+func (r *scriptRun) restart() {
+	require.NoError(r.t, r.log.CommandProjection(r.ctx, r.projection.Name, eventlog.Disable))
+	require.Eventually(r.t, func() bool {
+		listed, err := r.log.Projections(r.ctx)
+		for _, projection := range listed {
+			if projection.Name == r.projection.Name {
+				return err == nil && projection.Stopped()
+			}
+		}
+		return false
+	}, scriptTimeout, 10*time.Millisecond)
+	require.NoError(r.t, r.log.CommandProjection(r.ctx, r.projection.Name, eventlog.Enable))
+}
+
+// compare holds what the script emits for the events after a position against what Go makes of them.
+func (r *scriptRun) compare(after eventlog.Position) (agreed, deferred int) {
+	byOrigin := map[eventlog.Locator]input.Emitted{}
+	for _, emitted := range r.emitted() {
+		require.NotContains(r.t, byOrigin, emitted.Origin)
+		byOrigin[emitted.Origin] = emitted
+	}
+	head, err := eventlog.Head(r.ctx, r.log)
+	require.NoError(r.t, err)
+	for record, err := range eventlog.ReadAll(r.ctx, r.log, after, head, r.table.Prefixes()) {
+		require.NoError(r.t, err)
+		if !strings.Contains(record.Stream, r.base) {
+			continue
+		}
+		got := byOrigin[record.Locator()]
+		delete(byOrigin, record.Locator())
+		if got.Deferred {
+			deferred++
+			continue
+		}
+		want := r.table.Match(nil, record)
+		for i := range got.Inputs {
+			got.Inputs[i].Created = record.Created
+		}
+		require.Equal(r.t, want, got.Inputs, "%s %s\nbody %.2000q\nmetadata %.2000q", record.Locator(), record.Type, record.Data, record.Metadata)
+		agreed += min(1, len(want))
+	}
+	require.Empty(r.t, byOrigin)
+	return agreed, deferred
+}
+
+func (r *scriptRun) head() eventlog.Position {
+	head, err := eventlog.Head(r.ctx, r.log)
+	require.NoError(r.t, err)
+	return head
 }
 
 func TestTheScriptAndTheGoRoutesAgree(t *testing.T) {
+	const seeds = 8
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		for seed, suffix := range []string{"", `"];throw 1;//'\` + "`${x}\u2028</script> é*"} {
-			ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
-			defer cancel()
-			log, node := store.Log(t), teststore.Name(t)+suffix
-			table, err := junction.NewTable(node, []junction.Route{
-				{Stream: "{node}_a", Type: "A", Where: map[string]string{"owner.id": "{node}"}, Input: input.LocalProposalAccepted},
-				{Stream: "{node}_*", Type: "A", Where: map[string]string{"owner.id": "9007199254740993"}, Input: input.LocalProposalStaged},
-				{Stream: "{node}_*", Type: "A", Where: map[string]string{"n": "7", "ok": "true"}, Input: input.ConsensusReached},
-				{Stream: "{node}_*", Type: "B", Where: map[string]string{"constructor.name": "7"}, Input: input.LocalProposalStaged},
-				{Stream: "{node}_b", Type: "B", Input: input.ConsensusReached},
+		var agreed, deferred int
+		for seed := range uint64(seeds) {
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+				run := newScriptRun(t, store)
+				odd := newOddities(seed, run.base)
+				fleetOrNode := []string{"", odd.nodes[seed/2%3]}
+				run.install(fleetOrNode[seed%2], odd.routes()...)
+				start := run.head()
+				for range 50 {
+					events := make([]eventlog.Event, 10)
+					for i := range events {
+						events[i] = odd.event()
+					}
+					run.append(odd.stream(), events...)
+				}
+				same, left := run.compare(start)
+				agreed += same
+				deferred += left
 			})
-			require.NoError(t, err)
-			start, err := eventlog.Head(ctx, log)
-			require.NoError(t, err)
-			random := rand.New(rand.NewPCG(uint64(seed), 0))
-			for range 40 {
-				events := make([]eventlog.Event, 25)
-				for i := range events {
-					events[i] = oddEvent(random, node)
-				}
-				_, err := log.Append(ctx, node+pick(random, "_a", "_a", "_ab", "_b", "c"), eventlog.Any, events...)
-				require.NoError(t, err)
-			}
-			head, err := eventlog.Head(ctx, log)
-			require.NoError(t, err)
-			var want []input.Input
-			origins := map[uuid.UUID]eventlog.Record{}
-			for record, err := range eventlog.ReadAll(ctx, log, start, head, table.Prefixes()) {
-				require.NoError(t, err)
-				origins[record.ID] = record
-				if in, ok := table.MatchOne(record); ok {
-					want = append(want, in)
-				}
-			}
-			require.Greater(t, len(want), 100)
-
-			projection := table.Projection("")
-			require.NoError(t, projection.Install(ctx, log))
-			for record, err := range log.Subscribe(ctx, projection.Target, 0) {
-				require.NoError(t, err, "waiting for %s", origins[want[0].ID].Data)
-				emitted, err := input.Decode(record)
-				require.NoError(t, err)
-				got := emitted.Inputs[0]
-				got.Created, want[0].Created = time.Time{}, time.Time{}
-				require.Equal(t, want[0], got, "Go routed %q, the script %q", origins[want[0].ID].Data, origins[got.ID].Data)
-				if want = want[1:]; len(want) == 0 {
-					break
-				}
-			}
-			_, err = projection.Uninstall(ctx, log)
-			require.NoError(t, err)
 		}
+		t.Logf("%d agreed, %d deferred", agreed, deferred)
+		require.Greater(t, agreed, 50*seeds)
+		require.Greater(t, agreed, 2*deferred)
+	})
+}
+
+func TestTheScriptDefersWhatIsLargeOrOddAndNothingOrdinary(t *testing.T) {
+	numbers := func(n int) string { return `{"n":7,"list":[` + strings.Repeat("7,", n) + `0.5]}` }
+	nested := func(n int) string { return `{"n":7,"deep":` + strings.Repeat("[", n) + strings.Repeat("]", n) + `}` }
+	var names strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&names, `"k%d":0,`, i)
+	}
+	cases := []struct {
+		name, kind, body, metadata string
+		deferred                   bool
+	}{
+		{name: "a date, a GUID and a price", kind: "Tested", body: `{"at":"2024-01-02T03:04:05.678Z","id":"5b0c5c1e-0f0e","price":1.50,"N":7}`},
+		{name: "a large body that no route reads", kind: "Plain", body: numbers(450_000)},
+		{name: "a large body that is no JSON", kind: "Keyed", body: strings.Repeat("\x08\xff", 450_000)},
+		{name: "the most that is parsed", kind: "Tested", body: `{"n":7,"list":[` + strings.Repeat("7,", 32_000) + `7]}`},
+		{name: "the most numbers that are quoted", kind: "Tested", body: numbers(4000)},
+		{name: "many names", kind: "Tested", body: `{` + names.String() + `"N":7}`},
+		{name: "a block of 500 proposals", kind: "Listed", body: `{"list":[` + strings.Repeat(`{"by":7,"n":1},`, 499) + `{"by":7}]}`},
+		{name: "900 kB of numbers", kind: "Tested", body: numbers(450_000), deferred: true},
+		{name: "more numbers than are quoted", kind: "Keyed", body: numbers(5000), deferred: true},
+		{name: "a long array", kind: "Listed", body: numbers(30_000), deferred: true},
+		{name: "many names before an array", kind: "Listed", body: `{` + names.String() + `"List":[` + strings.Repeat("{},", 1000) + `{}]}`, deferred: true},
+		{name: "large metadata", kind: "Plain", metadata: numbers(450_000), deferred: true},
+		{name: "nesting that Go refuses", kind: "Tested", body: nested(10_001), deferred: true},
+		{name: "an end inside an escape", kind: "Tested", body: `{"n":"\u00`, deferred: true},
+	}
+	teststore.Each(t, func(t *testing.T, store teststore.Store) {
+		run := newScriptRun(t, store)
+		run.install("7",
+			junction.Route{Stream: run.base, Type: "Plain", Input: input.ConsensusReached},
+			junction.Route{Stream: run.base, Type: "Keyed", Key: "n", Input: input.LocalProposalStaged},
+			junction.Route{Stream: run.base, Type: "Tested", Where: map[string]string{"n": "{node}"}, Input: input.LocalProposalAccepted},
+			junction.Route{Stream: run.base, Type: "Listed", Each: "list", Where: map[string]string{"by": "{node}"}, Key: "n", Input: input.LocalProposalAccepted},
+		)
+		for _, test := range cases {
+			event := upstream(test.kind, test.body)
+			event.Metadata = []byte(test.metadata)
+			run.append(run.base, event)
+			emitted := run.emitted()
+			require.Len(t, emitted, 2, test.name)
+			assert.Equal(t, test.deferred, emitted[0].Deferred, test.name)
+		}
+	})
+}
+
+func missedIn(all []input.Emitted) (missed []input.Missed) {
+	for _, emitted := range all {
+		missed = append(missed, emitted.Missed...)
+	}
+	return missed
+}
+
+func TestTheScriptReportsTheEventsThatItWasNotShown(t *testing.T) {
+	teststore.Each(t, func(t *testing.T, store teststore.Store) {
+		run := newScriptRun(t, store)
+		a, b := run.base+"-a", run.base+"-b"
+		run.append(a, upstream("A", ""))
+		run.install("n", junction.Route{Stream: run.base + "-*", Type: "A", Input: input.LocalProposalStaged})
+
+		run.append(a, upstream("A", ""), upstream("Other", ""))
+		run.append(b, upstream("A", ""))
+		emitted := run.emitted()
+		require.Len(t, emitted, 3, "nothing is emitted for the event before the start")
+		assert.Equal(t, []input.Missed{{Stream: a, From: 0, To: 0}}, missedIn(emitted), "a stream that is met in the middle")
+
+		run.append(a, hiddenUpstream(), hiddenUpstream(), upstream("Other", ""))
+		run.append("unrouted_"+run.base, upstream("A", ""), hiddenUpstream(), upstream("A", ""))
+		require.NoError(t, run.log.Tombstone(run.ctx, b))
+		assert.Equal(t, []input.Missed{{Stream: a, From: 3, To: 4, Certain: true}}, missedIn(run.emitted()), "a jump at an event that is not emitted")
+
+		run.restart()
+		run.append(a, hiddenUpstream(), upstream("A", ""))
+		emitted = run.emitted()
+		require.Len(t, emitted, 2)
+		assert.Equal(t, []input.Missed{{Stream: a, From: 6, To: 6}}, emitted[0].Missed, "a restart forgets the revisions")
+
+		for range 40 {
+			run.append(a, hiddenUpstream(), upstream("Other", ""))
+		}
+		emitted = run.emitted()
+		assert.Len(t, emitted[0].Missed, 32)
+		assert.True(t, emitted[0].MissedMore)
+		assert.False(t, run.emitted()[0].MissedMore)
+	})
+}
+
+func TestAJunctionWithoutAStartEmitsThePast(t *testing.T) {
+	teststore.Each(t, func(t *testing.T, store teststore.Store) {
+		run := newScriptRun(t, store)
+		body, _ := json.Marshal(map[string]int{"localOffset": 41})
+		run.append(run.base, upstream("LocalProposalStaged", string(body)))
+		table, err := junction.NewTable(run.base, junction.DefaultRoutes([]string{"{node}"}, nil))
+		require.NoError(t, err)
+		projection := table.Projection("")
+		require.NoError(t, projection.Install(run.ctx, run.log))
+		record, _, err := eventlog.First(run.log.Subscribe(run.ctx, projection.Target, 0))
+		require.NoError(t, err)
+		assert.Equal(t, "LocalProposalStaged", record.Type)
+		assert.JSONEq(t, `{"format":2,"stream":"`+run.base+`","revision":0,"first":true,"inputs":[{"kind":"LocalProposalStaged","keys":["41"]}]}`, string(record.Data))
+		_, err = projection.Uninstall(run.ctx, run.log)
+		require.NoError(t, err)
 	})
 }

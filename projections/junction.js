@@ -1,98 +1,373 @@
-// The junction: merges a node's upstream events into one stream of inputs, in
-// commit order. The installer puts two variables above this text:
+// The junction: merges upstream events into one stream of inputs, in commit order.
+// It must give the answers of junction/match.go. The installer puts these above it:
 //
+//   start   optional: {stream, revision}, the last event for which nothing is emitted
 //   target  the input stream's name
-//   routes  [{stream, prefix, type, where: [{path, equals}], input}]
+//   routes  as junction/routes_script.go writes them
 //
-// The server stamps each emitted event with its origin's position ($c, $p) and
-// id ($causedBy). Nothing here may throw, since that stops the projection: so
-// it reads bodyRaw and metadataRaw, never body or metadata.
+// input/emitted.go reads what it emits. The server stamps each emitted event with
+// its origin's position ($c, $p) and id ($causedBy).
+//
+// An exception stops the projection, and so does an event that takes 250 ms. So the
+// script reads bodyRaw and metadataRaw, never body or metadata, and gives up on an
+// event that is large or odd. It emits Deferred for it, and the service routes it.
+//
+// After a restart the server runs the script again from its last checkpoint, and
+// faults it unless the same events get the same types as before. So those depend
+// on the event alone: never on the clock, nor on the revisions that are remembered.
+
+var start;
+
+var FORMAT = 2;
+var OWN_PREFIX = "detecting_tension_";
+// The most characters of JSON that are parsed, and of JSON whose numbers are quoted.
+var MAX_PARSED = 65536;
+var MAX_QUOTED = 8192;
+// The service takes JSON that nests deeper than this for unreadable.
+var MAX_NESTING = 10000;
+// The work that one event may take. A name or a character is one step.
+var MAX_STEPS = 20000;
+var STEPS_PER_LOOKUP = 10;
+var MAX_CORRELATION_ID = 1024;
+var MAX_MISSED = 32;
+var STREAMS_PER_GENERATION = 32768;
+var TRACE_FIELDS = ["traceparent", "tracestate", "$traceId", "$spanId"];
+
+// These may also match inside a string, which only costs time.
+var OBJECT_START = /^\ufeff?[ \t\r\n]*\{/;
+// What the server's parser accepts though it is no JSON: [1,] and 1. and -01 and a NUL.
+var NOT_JSON = /,\s*[\]}]|(?:"\s*:|[,[])\s*(?:-0\d|-?\d+\.\D)|\x00/;
+// A number that parsing may change: 1.0 and 1e0 and -0, or one with many digits.
+var FRAGILE_NUMBER = /(?:"\s*:|[,[])\s*(?:-0|-?\d+[.eE]|-?\d{16})/;
+var STRING_OR_NUMBER = /"([^"\\]*(?:\\.[^"\\]*)*)"|(-?\d[\d.eE+-]*)/g;
+var NOT_ASCII = /[^\x00-\x7f]/;
+
+// The last revision of each routed stream that was met lately. The state is written
+// out after every event, so they are kept outside it, and a restart forgets them.
+var revisions = new Map();
+var olderRevisions = new Map();
+
+// The event in hand: its body and metadata as far as they are read, and the work done.
+var current;
 
 fromAll().when({
   $init: function () {
-    return { begun: false };
+    revisions = new Map();
+    olderRevisions = new Map();
+    return start ? { waiting: true } : {};
   },
   $any: function (state, event) {
-    var kind = match(event);
-    if (kind === null) return;
+    if (state.waiting) {
+      if (event.streamId === start.stream && event.sequenceNumber >= start.revision) delete state.waiting;
+      return;
+    }
+    var readers = readersOf(event.streamId);
+    if (readers.length === 0) return;
+    noteRevision(state, event);
+    var body = describe(event, readers);
+    if (body === null) return;
 
-    var input = { format: 1, stream: event.streamId, revision: event.sequenceNumber };
-    // The server's own copy of this id is altered if it looks like a number or a date.
-    var id = member(object(event.metadataRaw), "$correlationId");
-    if (typeof id === "string" && id.length <= 1024 && wellFormed(id)) input.correlationId = id;
-    // A reader that finds a gap before this one has missed nothing: the rest follows again.
-    if (!state.begun) state.begun = input.first = true;
-    emit(target, kind, input);
+    // A reader that finds a gap before the first event has missed nothing: the rest follows again.
+    if (!state.begun) {
+      state.begun = true;
+      body.first = true;
+    }
+    if (state.missed) {
+      body.missed = state.missed;
+      body.missedMore = state.missedMore;
+      delete state.missed;
+      delete state.missedMore;
+    }
+    emit(target, body.deferred ? "Deferred" : body.inputs[0].kind, body);
   },
 });
 
-// The first route that matches decides.
-function match(event) {
-  var kind = null;
-  var type = event.eventType;
+// Streams
+
+// The routes that read a stream, each with the node that the stream's name gives, or "".
+function readersOf(stream) {
+  var readers = [];
   for (var i = 0; i < routes.length; i++) {
     var route = routes[i];
-    if (route.type !== type || !reads(route, event.streamId)) continue;
-    if (route.where.length === 0) return route.input;
-
-    var body = object(event.bodyRaw);
-    if (body === null) kind = "Unreadable";
-    else if (meets(route.where, body, event.bodyRaw)) return route.input;
+    if (!stream.startsWith(route.stream[0])) continue;
+    var node = nodeIn(stream, route.stream, route.prefix);
+    if (node === null || (node !== "" && isReserved(stream, route))) continue;
+    readers.push({ route: route, node: node });
   }
-  return kind;
+  return readers;
 }
 
-function reads(route, stream) {
-  return (route.prefix ? stream.substring(0, route.stream.length) : stream) === route.stream;
+// A pattern such as {node}_staging must find no node in the server's streams or the service's.
+function isReserved(stream, route) {
+  return stream.startsWith("$") || (stream.startsWith(OWN_PREFIX) && !route.stream[0].startsWith(OWN_PREFIX));
 }
 
-function meets(conditions, body, raw) {
-  for (var i = 0; i < conditions.length; i++) {
-    var path = conditions[i].path;
-    var equals = conditions[i].equals;
-    var value = path.reduce(member, body);
-    // Parsing rounds a number and forgets how it was written: read it again as text.
-    if (typeof value === "number" && value === Number(equals)) value = path.reduce(member, object(quoteNumbers(raw)));
-    if (typeof value === "boolean") value = String(value);
-    if (value !== equals) return false;
+// The id with which a pattern spells the text, or its beginning. A pattern is the parts
+// around each {node}. The id is "" if there is no {node}, and null if the text differs.
+function nodeIn(text, parts, prefix) {
+  var node = "";
+  if (parts.length > 1) {
+    var from = parts[0].length;
+    var length = prefix ? text.indexOf(parts[1], from) - from : (text.length - parts.join("").length) / (parts.length - 1);
+    if (length < 1) return null;
+    node = text.substring(from, from + length);
   }
-  return true;
+  var spelt = node === "" ? parts[0] : parts.join(node);
+  return (prefix ? text.startsWith(spelt) : text === spelt) ? node : null;
 }
 
-function quoteNumbers(json) {
-  return json.replace(/"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g, function (token) {
-    return token.charAt(0) === '"' ? token : '"' + token + '"';
-  });
+// The node whose own stream this is, or "". The most specific pattern decides.
+function ownerOf(readers) {
+  var owner = "";
+  var rank = 0;
+  for (var i = 0; i < readers.length; i++) {
+    if (readers[i].route.ownerRank <= rank) continue;
+    owner = readers[i].node;
+    rank = readers[i].route.ownerRank;
+  }
+  return owner;
 }
 
-// Half a surrogate pair cannot be written as UTF-8.
-function wellFormed(text) {
+// Missed events
+
+// The server hides some events from a script, such as one that is marked as JSON and
+// is not. All that shows of it is a jump in its stream's revisions. The jump waits in
+// the state for the next event that is emitted, so that a restart does not lose it.
+function noteRevision(state, event) {
+  // A tombstone has the highest revision that there is.
+  if (event.eventType === "$streamDeleted") return;
+  var stream = event.streamId;
+  var revision = event.sequenceNumber;
+  var last = revisions.get(stream) ?? olderRevisions.get(stream);
+  remember(stream, revision);
+  if (revision === 0 || last === revision - 1) return;
+
+  // The server may keep the script's variables when it goes back to a checkpoint.
+  var certain = last !== undefined && last < revision;
+  state.missed = state.missed || [];
+  if (state.missed.length === MAX_MISSED) {
+    state.missedMore = true;
+    return;
+  }
+  state.missed.push({ stream: stream, from: certain ? last + 1 : revision - 1, to: revision - 1, certain: certain });
+}
+
+function remember(stream, revision) {
+  if (revisions.size === STREAMS_PER_GENERATION) {
+    olderRevisions = revisions;
+    revisions = new Map();
+  }
+  revisions.set(stream, revision);
+}
+
+// Routing
+
+// The body to emit for an event, or null if it gives no input.
+function describe(event, readers) {
+  current = { event: event, steps: 0, body: undefined, metadata: undefined };
+  try {
+    var owner = event.eventType.startsWith("$") ? "" : ownerOf(readers);
+    var inputs = match(event.eventType, readers, owner);
+    if (inputs.length === 0) return null;
+    var body = { format: FORMAT, stream: event.streamId, revision: event.sequenceNumber, inputs: inputs };
+    if (owner !== "") body.owner = owner;
+    if (inputs[0].kind === "InTransitSet") body.correction = carried(event.bodyRaw || "");
+    if (event.metadataRaw) addContext(body);
+    return body;
+  } catch (doubt) {
+    return { format: FORMAT, stream: event.streamId, revision: event.sequenceNumber, deferred: true };
+  }
+}
+
+function giveUp() {
+  throw "deferred";
+}
+
+function spend(steps) {
+  current.steps += steps;
+  if (current.steps > MAX_STEPS) giveUp();
+}
+
+// For each node, the first route that matches decides. The node "" is every node.
+function match(type, readers, owner) {
+  var inputs = [];
+  var unreadable = [];
+  for (var i = 0; i < readers.length; i++) {
+    var route = readers[i].route;
+    var node = readers[i].node;
+    if (route.type !== type || isDecided(inputs, node)) continue;
+    if (!route.needs.every(isReadable)) unreadable.push(node);
+    else if (route.each) matchElements(inputs, route, node);
+    else matchEvent(inputs, route, node);
+  }
+  for (var j = 0; j < unreadable.length; j++) {
+    if (!isDecided(inputs, unreadable[j])) inputs.push(newInput("Unreadable", unreadable[j]));
+  }
+  if (owner !== "" && !isDecided(inputs, owner)) inputs.push(newInput("Unrouted", owner));
+  return inputs;
+}
+
+function isDecided(inputs, node) {
+  for (var i = 0; i < inputs.length; i++) {
+    if (inputs[i].node === undefined || inputs[i].node === node) return true;
+  }
+  return false;
+}
+
+// The server leaves out a field that is undefined.
+function newInput(kind, node) {
+  return { kind: kind, node: node === "" ? undefined : node };
+}
+
+function matchEvent(inputs, route, streamNode) {
+  var node = meets(route, streamNode);
+  if (node === null || isDecided(inputs, node)) return;
+  var input = newInput(route.input, node);
+  if (route.key) input.keys = [textAt(route.key) ?? ""];
+  inputs.push(input);
+}
+
+// Adds one input for each node that some elements of the route's array are for.
+function matchElements(inputs, route, streamNode) {
+  var array = follow(documentOf(route.each.source).root, route.each.names);
+  if (!Array.isArray(array)) return;
+  spend(array.length * STEPS_PER_LOOKUP + inputs.length);
+  // A node that an earlier route has decided gets no keys.
+  var keysOf = new Map();
+  for (var i = 0; i < inputs.length; i++) keysOf.set(inputs[i].node, []);
+  for (var index = 0; index < array.length; index++) {
+    var node = meets(route, streamNode, index);
+    if (node === null) continue;
+    if (!keysOf.has(node)) {
+      var input = newInput(route.input, node);
+      input.keys = [];
+      keysOf.set(node, input.keys);
+      inputs.push(input);
+    }
+    keysOf.get(node).push(route.key ? textAt(route.key, index) ?? "" : "");
+  }
+}
+
+// The node for which the event, or its element at the index, meets a route's
+// conditions. A condition may be the first to give one. It is null if one is not met.
+function meets(route, node, index) {
+  for (var i = 0; i < route.where.length; i++) {
+    var text = textAt(route.where[i].path, index);
+    var named = text === undefined ? null : nodeIn(text, route.where[i].equals, false);
+    if (named === null) return null;
+    if (named === "") continue;
+    if (node !== "" && node !== named) return null;
+    node = named;
+  }
+  return node;
+}
+
+// The server's own copy of a correlation id is altered if it looks like a number or a date.
+function addContext(body) {
+  var metadata = documentOf("metadata").root;
+  if (metadata === null) return;
+  if (isContext(metadata.$correlationId)) body.correlationId = metadata.$correlationId;
+  for (var i = 0; i < TRACE_FIELDS.length; i++) {
+    var value = metadata[TRACE_FIELDS[i]];
+    if (value === undefined || !isContext(value)) continue;
+    body.trace = body.trace || {};
+    body.trace[TRACE_FIELDS[i]] = value;
+  }
+}
+
+function isContext(value) {
+  return typeof value === "string" && value.length <= MAX_CORRELATION_ID && isWhole(value);
+}
+
+// JSON
+
+// The text of the string, number or boolean at a path, as it is written. Otherwise undefined.
+function textAt(path, index) {
+  spend(STEPS_PER_LOOKUP);
+  var document = documentOf(path.source);
+  var value = valueAt(document.root, path, index);
+  if (typeof value === "string") return carried(value);
+  if (typeof value === "boolean") return String(value);
+  if (typeof value !== "number") return undefined;
+  if (document.quoted === undefined) document.quoted = quoteNumbers(document.text);
+  return document.quoted === null ? String(value) : carried(valueAt(document.quoted, path, index));
+}
+
+// Parsing rounds a number and forgets how it was written. If that may have happened,
+// this parses the text again with every number as a string. Otherwise it gives null.
+function quoteNumbers(text) {
+  if (!FRAGILE_NUMBER.test(text)) return null;
+  if (text.length > MAX_QUOTED) giveUp();
+  return JSON.parse(text.replace(STRING_OR_NUMBER, '"$1$2"'));
+}
+
+function valueAt(root, path, index) {
+  return follow(path.array ? follow(root, path.array)[index] : root, path.names);
+}
+
+function follow(value, names) {
+  for (var i = 0; i < names.length; i++) {
+    if (typeof value !== "object" || value === null || Array.isArray(value)) return undefined;
+    value = Object.prototype.hasOwnProperty.call(value, names[i]) ? value[names[i]] : memberInAnyCase(value, names[i]);
+  }
+  return value;
+}
+
+// Engines differ on the case of letters outside ASCII, and a parsed object does not
+// show which of two spellings came last. Both are left to the service.
+function memberInAnyCase(object, name) {
+  var spellings = Object.keys(object);
+  spend(spellings.length);
+  var found;
+  for (var i = 0; i < spellings.length; i++) {
+    var spelling = spellings[i];
+    if (spelling.length !== name.length) continue;
+    spend(STEPS_PER_LOOKUP);
+    if (NOT_ASCII.test(spelling + name)) giveUp();
+    if (spelling.toLowerCase() !== name.toLowerCase()) continue;
+    if (found !== undefined) giveUp();
+    found = object[spelling];
+  }
+  return found;
+}
+
+function isReadable(source) {
+  return documentOf(source).root !== null;
+}
+
+// The "body" or the "metadata" of the event in hand, parsed once. Its root is null if it is no JSON object.
+function documentOf(source) {
+  if (current[source] === undefined) {
+    current[source] = parse(source === "body" ? current.event.bodyRaw || "" : current.event.metadataRaw || "{}");
+  }
+  return current[source];
+}
+
+// The server's parser refuses some JSON, such as any that nests deeper than 64. It
+// then throws, so the event is deferred rather than called unreadable.
+function parse(text) {
+  if (!OBJECT_START.test(text)) return { root: null };
+  // On text that ends inside a \u escape, the parser fails in a way that no script can catch.
+  if (text.length > MAX_PARSED || !text.trimEnd().endsWith("}") || NOT_JSON.test(text)) giveUp();
+  if (text.length > 2 * MAX_NESTING && text.split("[").length + text.split("{").length > MAX_NESTING) giveUp();
+  if (text.startsWith("\ufeff")) text = text.substring(1);
+  return { text: text, root: JSON.parse(text), quoted: undefined };
+}
+
+// Text that may be emitted. The service sees broken text as it was written, and the script does not.
+function carried(text) {
+  spend(text.length);
+  if (!isWhole(text)) giveUp();
+  return text;
+}
+
+// Bytes that were not UTF-8 have become U+FFFD, and half a surrogate pair cannot be encoded.
+function isWhole(text) {
+  if (!NOT_ASCII.test(text)) return true;
   try {
     encodeURIComponent(text);
-    return true;
+    return !text.includes("\ufffd");
   } catch (error) {
     return false;
   }
-}
-
-// A JSON object, with or without a BOM; anything else gives null.
-function object(raw) {
-  if (!raw) return null;
-  try {
-    if (raw.charCodeAt(0) === 0xfeff) raw = raw.substring(1);
-    // The server's parser takes these two separators for the end of a string.
-    if (raw.indexOf("\u2028") >= 0 || raw.indexOf("\u2029") >= 0) raw = raw.split("\u2028").join("\\u2028").split("\u2029").join("\\u2029");
-    var value = JSON.parse(raw);
-    return isObject(value) ? value : null;
-  } catch (error) {
-    return null;
-  }
-}
-
-function isObject(value) {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
-function member(value, key) {
-  return isObject(value) && Object.prototype.hasOwnProperty.call(value, key) ? value[key] : undefined;
 }

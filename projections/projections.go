@@ -31,18 +31,18 @@ type Definition struct {
 
 // Junction is a node's junction for a table of routes, given as JSON. flow is
 // empty for the node's default output stream, and otherwise a short tag.
-func Junction(node, flow string, table json.RawMessage) Definition {
+func Junction(node, flow string, routes json.RawMessage) Definition {
 	// The tag comes before the first hyphen, where no node's id can reach.
-	return junction("detecting_tension_", flowTag("_", flow)+"-"+node+"-", table)
+	return junction("detecting_tension_", flowTag("_", flow)+"-"+node+"-", routes)
 }
 
 // FleetJunction is [Junction] for a table in which {node} is left open.
-func FleetJunction(flow string, table json.RawMessage) Definition {
-	return junction("detecting_tension_fleet_", flowTag("-", flow)+"-", table)
+func FleetJunction(flow string, routes json.RawMessage) Definition {
+	return junction("detecting_tension_fleet_", flowTag("-", flow)+"-", routes)
 }
 
-func junction(before, after string, table json.RawMessage) Definition {
-	script := fmt.Sprintf("var routes = %s;\n\n%s", table, junctionScript)
+func junction(before, after string, routes json.RawMessage) Definition {
+	script := fmt.Sprintf("var routes = %s;\n\n%s", routes, junctionScript)
 	version := hash(script)
 	family := before + "junction" + after
 	target := before + "input" + after + version
