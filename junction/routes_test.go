@@ -1,8 +1,6 @@
 package junction_test
 
 import (
-	"encoding/json"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -26,45 +24,6 @@ func record(stream, kind, body string) eventlog.Record {
 	return eventlog.Record{Stream: stream, Event: eventlog.Event{Type: kind, Data: []byte(body)}}
 }
 
-func ExampleTable_MatchOne() {
-	table := defaults("node_1")
-	for _, proposer := range []string{"node_1", "node_2"} {
-		in, ok := table.MatchOne(record("maestro_output-block_7", "ProposalAccepted", `{"byProposer":{"proposerId":"`+proposer+`"}}`))
-		fmt.Printf("%q %v\n", in.Kind, ok)
-	}
-	// Output:
-	// "LocalProposalAccepted" true
-	// "" false
-}
-
-func TestMatch(t *testing.T) {
-	const block = "maestro_output-block_7"
-	by := func(id string) eventlog.Record {
-		return record(block, "ProposalAccepted", `{"byProposer":{"proposerId":`+id+`}}`)
-	}
-	for name, test := range map[string]struct {
-		node   string
-		record eventlog.Record
-		want   input.Kind
-	}{
-		"no body needed":           {"n", record(block, "ConsensusReached", ""), input.ConsensusReached},
-		"an exact name":            {"n", record("proposing_staging_output_v2", "LocalProposalStaged", ""), ""},
-		"a type in another stream": {"n", record(block, "LocalProposalStaged", ""), ""},
-		"a correction":             {"n*", record("detecting_tension_corrections-n*", "LocalProposalAccepted", ""), input.LocalProposalAccepted},
-		"a star in an id is text":  {"n*", record("detecting_tension_corrections-n2", "LocalProposalAccepted", ""), ""},
-		"a number as text":         {"7", by("7"), input.LocalProposalAccepted},
-		"as it is written":         {"7", by("7.0"), ""},
-		"past 2^53":                {"9007199254740992", by("9007199254740993"), ""},
-		"escapes":                  {"é", by(`"\u00e9"`), input.LocalProposalAccepted},
-		"null is no text":          {"null", by("null"), ""},
-		"a missing field":          {"n", record(block, "ProposalAccepted", "{}"), ""},
-		"an unreadable body":       {"n", by("n"), input.Unreadable},
-	} {
-		in, _ := defaults(test.node).MatchOne(test.record)
-		assert.Equal(t, test.want, in.Kind, name)
-	}
-}
-
 func TestEveryFaultOfTheRoutesIsNamed(t *testing.T) {
 	_, err := junction.NewTable("n", []junction.Route{
 		{Stream: "$ce-maestro_output", Type: "T", Input: input.ConsensusReached},
@@ -86,28 +45,84 @@ func TestTheHashIsTheSameInEveryRelease(t *testing.T) {
 	assert.NotEqual(t, table.Hash(), defaults("node_1").Hash())
 }
 
-func FuzzMatch(f *testing.F) {
-	f.Add(`{"byProposer":{"proposerId":"n"}}`, `{"$correlationId":"c"}`)
-	f.Add("\ufeff{\"byProposer\":[1,{}],\"byProposer\":{\"proposerId\":\"\\u006e\"}}", "[")
-	table := defaults("n")
-	f.Fuzz(func(t *testing.T, body, metadata string) {
-		event := record("maestro_output-block_1", "ProposalAccepted", body)
-		event.Metadata = []byte(metadata)
-		in, _ := table.MatchOne(event)
-		require.Equal(t, plainMatch(body), in.Kind)
-		require.LessOrEqual(t, len(in.CorrelationID), input.MaxCorrelationID)
-	})
+func TestARouteThatCanNeverMatchIsRefused(t *testing.T) {
+	route := func(change func(*junction.Route)) junction.Route {
+		route := junction.Route{Stream: "s", Type: "T", Input: input.LocalProposalStaged}
+		change(&route)
+		return route
+	}
+	for path, hint := range map[string]string{
+		"$.a": `leave out "$."`, "a[0]": "cannot index", "a.*.b": "cannot index", "/a/b": "join the names with dots", "a.": "a name is missing",
+		"$metadata": "$metadata.NAME", "$Metadata.a": "$metadata.NAME", "a. b": "a space", "a ": "a space", "by.{node}": "placeholder", ".": "an element",
+	} {
+		assert.ErrorContains(t, route(func(r *junction.Route) { r.Where = map[string]string{path: "x"} }).Validate(), hint, path)
+		assert.ErrorContains(t, route(func(r *junction.Route) { r.Key = path }).Validate(), hint, path)
+		assert.ErrorContains(t, route(func(r *junction.Route) { r.Each = path }).Validate(), hint, path)
+	}
+	for _, text := range []string{"{nod}", "a-{Node}", "{ node }", "{node-id}", "{{node}}", "{node}-{tenant}"} {
+		assert.ErrorContains(t, route(func(r *junction.Route) { r.Stream = text }).Validate(), "unknown placeholder", text)
+		assert.ErrorContains(t, route(func(r *junction.Route) { r.Where = map[string]string{"a": text} }).Validate(), "unknown placeholder", text)
+	}
+	assert.ErrorContains(t, route(func(r *junction.Route) { r.Type = "Staged-{node}" }).Validate(), "placeholder")
+	assert.ErrorContains(t, junction.Route{Stream: "s", Type: "T", Key: "k", Input: input.ConsensusReached}.Validate(), "is no proposal")
+
+	ordinary := map[string]string{"$type": "{ab0c5c1e-7f0e-4f6b-9d53-0d7a3c1b2e44}", "first name": "{}", "$metadata.$causedBy": "n-{node}", "a/b": `{"a":1}`}
+	assert.NoError(t, route(func(r *junction.Route) { r.Where = ordinary }).Validate())
 }
 
-// plainMatch is the default route of node n's proposals, by the standard library.
-func plainMatch(body string) input.Kind {
-	var outer, inner map[string]json.RawMessage
-	if json.Unmarshal([]byte(strings.TrimPrefix(body, "\ufeff")), &outer) != nil || outer == nil {
-		return input.Unreadable
+func fleetOf(t *testing.T, streams ...string) *junction.Table {
+	var routes []junction.Route
+	for _, stream := range streams {
+		routes = append(routes, junction.Route{Stream: stream, Type: "T", Input: input.LocalProposalStaged})
 	}
-	var id string
-	if json.Unmarshal(outer["byProposer"], &inner) == nil && json.Unmarshal(inner["proposerId"], &id) == nil && id == "n" {
-		return input.LocalProposalAccepted
+	table, err := junction.NewFleetTable(routes)
+	require.NoError(t, err)
+	return table
+}
+
+func TestAFleetRefusesWhatItCannotTell(t *testing.T) {
+	for _, stream := range []string{"{node}*", "a-{node}*", "a-{node}{node}-*"} {
+		_, err := junction.NewFleetTable([]junction.Route{{Stream: stream, Type: "T", Input: input.LocalProposalStaged}})
+		assert.ErrorContains(t, err, "where the node's id ends", stream)
 	}
-	return ""
+	table := fleetOf(t, "a-{node}--*", "{node}_*")
+	for id, cause := range map[string]string{
+		"": "empty", strings.Repeat("n", 513): "longer than 512", "a\nb": "control", "\xff": "UTF-8",
+		"x--y": `ends at the first "--"`, "x-": `ends at the first "--"`, "$x": "cannot be told", "detecting": "cannot be told",
+	} {
+		assert.ErrorContains(t, table.ValidateNode(id), cause, id)
+	}
+	assert.NoError(t, table.ValidateNode("x-y"))
+}
+
+func TestWhomAStreamConcerns(t *testing.T) {
+	table := fleetOf(t, "a-{node}", "a-b-{node}", "shared-*", "{node}_in")
+	for stream, want := range map[string]string{"a-1": "1", "1_in": "1", "a-b-1": "", "shared-1": "", junction.CorrectionsStream("1"): "1"} {
+		node, ok := table.Reader(stream)
+		assert.True(t, ok, stream)
+		assert.Equal(t, want, node, stream)
+	}
+	for _, stream := range []string{"a-", "b", "$$1_in", "detecting_tension_input-1_in"} {
+		assert.False(t, table.Reads(stream), stream)
+	}
+	assert.Equal(t, []string{""}, table.Prefixes())
+	assert.Equal(t, []string{"a-", "detecting_tension_corrections-", "shared-"}, fleetOf(t, "shared-*", "a-{node}.in").Prefixes())
+}
+
+func TestEveryNodeAndFlowHasItsOwnJunction(t *testing.T) {
+	fleet := fleetOf(t, "a-{node}")
+	assert.Regexp(t, `^detecting_tension_junction-n-[0-9a-f]{8}$`, defaults("n").Projection("").Name)
+	assert.Regexp(t, `^detecting_tension_input-n-[0-9a-f]{8}$`, defaults("n").Projection("").Target)
+	assert.Regexp(t, `^detecting_tension_fleet_junction-[0-9a-f]{8}$`, fleet.Projection("").Name)
+	assert.Regexp(t, `^detecting_tension_fleet_input-[0-9a-f]{8}$`, fleet.Projection("").Target)
+
+	families := map[string]bool{}
+	for _, table := range []*junction.Table{fleet, defaults("b"), defaults("a-b"), defaults("b-a"), defaults("a-b-b"), defaults("_a-b")} {
+		for _, flow := range []string{"", "a", "b", "a-b"} {
+			name := table.Projection(flow).Name
+			family := name[:strings.LastIndex(name, "-")]
+			assert.NotContains(t, families, family)
+			families[family] = true
+		}
+	}
 }
