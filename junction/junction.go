@@ -145,15 +145,24 @@ func (s *Source) Install(ctx context.Context, from Cursor) error {
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		return nil // The input stream may be filling all the same.
 	}
-	err := s.projection.Install(ctx, s.log)
+	err := s.takeOver(ctx)
 	s.installed = s.installed || err == nil
 	return err
+}
+
+// takeOver installs the projection, and disables its other versions.
+func (s *Source) takeOver(ctx context.Context) error {
+	if err := s.projection.Install(ctx, s.log); err != nil {
+		return err
+	}
+	_ = s.projection.RetireOthers(ctx, s.log) // One that goes on running only costs the server work.
+	return nil
 }
 
 func (s *Source) installBriefly(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, briefInstall)
 	defer cancel()
-	s.installed = s.projection.Install(ctx, s.log) == nil
+	s.installed = s.takeOver(ctx) == nil
 }
 
 // Run gives send every input after the cursor, once and in commit order, until

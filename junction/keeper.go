@@ -155,7 +155,7 @@ func (k *keeper) repair(ctx context.Context, finding projections.Finding, rebuil
 	ctx, cancel := context.WithTimeout(ctx, 2*answer)
 	defer cancel()
 	if !k.installed {
-		k.installed = k.projection.Install(ctx, k.log) == nil
+		k.installed = k.takeOver(ctx) == nil
 	} else if finding.Status != "" && !finding.Superseded() {
 		_ = k.projection.Mend(ctx, k.log, finding, rebuild)
 	}

@@ -4,185 +4,143 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
 )
 
 // Store is the part of a log engine that the installer uses.
 type Store interface {
 	eventlog.Projector
 	eventlog.Appender
+	eventlog.Reader
 	eventlog.Deleter
 }
 
 const (
-	// poll is the pause between two looks at a projection that is changing its state.
-	poll = 50 * time.Millisecond
+	// pollInterval is the pause between two looks at a projection that is changing its state.
+	pollInterval = 50 * time.Millisecond
 	// probation is how long a projection must run after a fault. Restarted, it runs until it meets the cause again.
 	probation = time.Second
+	// mostRestarts is how often one Install restarts a faulted projection that it cannot rebuild.
+	mostRestarts = 2
 )
 
-// errFaultsAgain is a projection that no restart mends, and that may not be rebuilt.
-var errFaultsAgain = errors.New("it faults again when it is restarted")
+// lastingFault is a projection that no restart mends, and that cannot be rebuilt.
+type lastingFault struct{ Finding }
+
+func (f lastingFault) Error() string {
+	return fmt.Sprintf("projection %q is faulted: %s: it faults again when it is restarted", f.Name, strings.TrimSuffix(f.faultCause(), "."))
+}
+
+// errForeignEvent is a target that another writer has appended to, and that may not be deleted.
+var errForeignEvent = errors.New("ends in an event from another writer, after which the projection cannot emit")
 
 // Install creates the projection if it is missing, starts it if it is at rest,
-// waits until it runs, and then disables the others of its family. Several
-// processes may do so at once. The context bounds the wait.
+// mends it if it is broken, and waits until it runs. The other versions of it go
+// on running, since a process may still read from one: see [Definition.RetireOthers].
+// Several processes may install at once. The context bounds the wait.
 func (d Definition) Install(ctx context.Context, store Store) error {
-	var (
-		trouble  error
-		restarts int
-		mended   time.Time
-	)
+	installer := installer{definition: d, store: store}
 	for {
-		finding, err := d.Inspect(ctx, store)
-		switch {
-		case err != nil:
-		case finding.Faulted() && restarts > 1 && !d.disposable:
-			cause, _ := eventlog.Explain(finding.Trouble())
-			return fmt.Errorf("%s: %w", strings.TrimSuffix(cause, "."), errFaultsAgain)
-		case !finding.Running():
-			trouble, mended = finding.Trouble(), time.Now()
-			err = d.Mend(ctx, store, finding, restarts > 0)
-			if finding.Faulted() {
-				restarts++
-			}
-		case restarts > 0 && time.Since(mended) < probation:
-		default:
-			// An account that may not disable the others can still use this one.
-			if err = command(ctx, store, eventlog.Disable, finding.Rivals...); err == nil || errors.Is(err, eventlog.ErrDenied) {
-				return nil
-			}
+		done, err := installer.step(ctx)
+		if done {
+			return err
 		}
-		if errors.Is(err, eventlog.ErrDenied) && finding.Faulted() {
-			return trouble
-		} else if final(err) {
+		if final(err) {
 			return d.explain(err)
 		}
-		if trouble == nil || err != nil && ctx.Err() == nil {
-			trouble = d.explain(err)
+		// Where time runs out in the middle of a call, what was wrong before says more.
+		if err != nil && (ctx.Err() == nil || installer.trouble == nil) {
+			installer.trouble = d.explain(err)
 		}
-		if pause(ctx) != nil {
-			return trouble
+		if err := eventlog.Sleep(ctx, pollInterval); err != nil {
+			return installer.trouble
 		}
 	}
 }
 
-// final tells a refusal from the failure of a command that overlapped another process's.
+// installer is the state of one call of Install.
+type installer struct {
+	definition Definition
+	store      Store
+
+	// trouble is the last thing that was found wrong.
+	trouble error
+	// restarts counts the restarts after a fault, and restartedAt is the time of the last.
+	restarts    int
+	restartedAt time.Time
+}
+
+// step looks at the projection once, and acts on what it finds. An error
+// without done may come from a command that overlapped another process's.
+func (i *installer) step(ctx context.Context) (done bool, err error) {
+	finding, err := i.definition.Inspect(ctx, i.store)
+	if err != nil {
+		return false, err
+	}
+	if finding.Faulted() {
+		return i.restart(ctx, finding)
+	}
+	if !finding.Running() {
+		i.trouble = finding.Trouble()
+		return false, i.definition.Mend(ctx, i.store, finding, false)
+	}
+	if time.Since(i.restartedAt) < probation {
+		return false, nil
+	}
+	return i.checkTarget(ctx)
+}
+
+// restart starts a faulted projection again, and rebuilds it if that has been tried.
+func (i *installer) restart(ctx context.Context, finding Finding) (done bool, err error) {
+	if i.restarts >= mostRestarts && !i.definition.canRebuild(finding) {
+		return true, &eventlog.Problem{Cause: lastingFault{finding}, Remedy: finding.faultRemedy()}
+	}
+	i.trouble = finding.Trouble()
+	err = i.definition.Mend(ctx, i.store, finding, i.restarts > 0)
+	i.restarts++
+	i.restartedAt = time.Now()
+	if errors.Is(err, eventlog.ErrDenied) {
+		return true, i.trouble
+	}
+	return false, err
+}
+
+// checkTarget makes sure that a running projection can emit.
+//
+// Before it emits, the server reads the metadata of the target's last event. If
+// another writer put that event there, the projection faults. If the metadata is
+// not even a JSON object, it hangs instead, and goes on calling itself running.
+func (i *installer) checkTarget(ctx context.Context) (done bool, err error) {
+	target := i.definition.Target
+	last, found, err := eventlog.Last(ctx, i.store, target)
+	if errors.Is(err, eventlog.ErrDenied) {
+		return true, nil // An account in $ops may manage a projection whose stream it may not read.
+	}
+	if err != nil {
+		return false, fmt.Errorf("looking at %q: %w", target, err)
+	}
+	if _, emitted := input.Stamp(last); emitted || !found {
+		return true, nil
+	}
+	foreign := fmt.Errorf("%q %w", target, errForeignEvent)
+	if !i.definition.disposable {
+		return true, foreign
+	}
+	i.trouble = &eventlog.Problem{Cause: foreign, Remedy: "stop that writer, and " + remedyInstall}
+	err = i.definition.rebuild(ctx, i.store)
+	if errors.Is(err, eventlog.ErrDenied) {
+		return true, i.trouble
+	}
+	return false, err
+}
+
+// final tells a refusal from a failure that another attempt may get past.
 func final(err error) bool {
-	for _, refusal := range []error{eventlog.ErrDenied, eventlog.ErrCredentials, eventlog.ErrNoProjections, eventlog.ErrUnavailable, eventlog.ErrTombstoned} {
-		if errors.Is(err, refusal) {
-			return true
-		}
-	}
-	return false
-}
-
-// Mend makes one attempt to get the projection going from what was found. One
-// that claims to run is restarted. With rebuild, that or a faulted one is made to
-// fill its target anew, if its readers can bear that.
-func (d Definition) Mend(ctx context.Context, store Store, finding Finding, rebuild bool) error {
-	switch {
-	case finding.Missing():
-		return d.create(ctx, store)
-	case (finding.Faulted() || finding.Running()) && rebuild && d.disposable:
-		return d.rebuild(ctx, store)
-	case finding.Running():
-		if err := stop(ctx, store, d.Name); err != nil {
-			return err
-		}
-	case finding.Changing():
-		return nil
-	}
-	return command(ctx, store, eventlog.Enable, d.Name)
-}
-
-func (d Definition) create(ctx context.Context, store Store) error {
-	emitted, err := store.Next(ctx, d.Target)
-	if err != nil {
-		return fmt.Errorf("looking at %q: %w", d.Target, err)
-	}
-	switch err := store.CreateProjection(ctx, d.Name, d.Script); {
-	case errors.Is(err, eventlog.ErrExists):
-		return nil
-	case err != nil:
-		return err
-	case emitted > 0 && d.disposable:
-		// The server takes a projection made anew for a stranger to its old target.
-		return d.rebuild(ctx, store)
-	}
-	return nil
-}
-
-func (d Definition) rebuild(ctx context.Context, store Store) error {
-	if err := stop(ctx, store, d.Name); err != nil {
-		return err
-	}
-	if err := store.Delete(ctx, d.Target); err != nil {
-		return fmt.Errorf("deleting %q: %w", d.Target, err)
-	}
-	if err := command(ctx, store, eventlog.Reset, d.Name); err != nil {
-		return err
-	}
-	return command(ctx, store, eventlog.Enable, d.Name)
-}
-
-// Uninstall removes every projection of the family, and returns their names.
-// What they emitted stays.
-func (d Definition) Uninstall(ctx context.Context, store Store) ([]string, error) {
-	listed, err := store.Projections(ctx)
-	if err != nil {
-		return nil, d.explain(err)
-	}
-	var removed []string
-	for _, projection := range listed {
-		if !d.related(projection.Name) {
-			continue
-		}
-		err := stop(ctx, store, projection.Name)
-		if err == nil {
-			err = command(ctx, store, eventlog.Remove, projection.Name)
-		}
-		if err != nil && !errors.Is(err, eventlog.ErrNoSuchProjection) {
-			return removed, d.explain(err)
-		}
-		removed = append(removed, projection.Name)
-	}
-	return removed, nil
-}
-
-// stop disables a projection, and waits until it is at rest.
-func stop(ctx context.Context, store eventlog.Projector, name string) error {
-	if err := command(ctx, store, eventlog.Disable, name); err != nil {
-		return err
-	}
-	for {
-		finding, err := Definition{Name: name}.Inspect(ctx, store)
-		if err != nil || finding.Missing() || finding.Stopped() || finding.Faulted() {
-			return err
-		}
-		if err := pause(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-func command(ctx context.Context, store eventlog.Projector, command eventlog.Command, names ...string) error {
-	for _, name := range names {
-		if err := store.CommandProjection(ctx, name, command); err != nil {
-			return fmt.Errorf("%s %q: %w", command, name, err)
-		}
-	}
-	return nil
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(poll):
-		return nil
-	}
+	refusals := []error{eventlog.ErrDenied, eventlog.ErrCredentials, eventlog.ErrNoProjections, eventlog.ErrUnavailable, eventlog.ErrTombstoned}
+	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
 }

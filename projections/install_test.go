@@ -22,7 +22,7 @@ func ExampleJunction() {
 	// Output: detecting_tension_junction-node_1-HASH
 }
 
-func TestInstallDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
+func TestOnlyRetiringDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
 		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
 		defer cancel()
@@ -44,8 +44,22 @@ func TestInstallDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 				replicas.Go(func() error { return pair[0].Install(ctx, log) })
 			}
 			require.NoError(t, replicas.Wait())
+			assert.Equal(t, []bool{true, true}, []bool{running(pair[0]), running(pair[1])})
+
+			for range 3 {
+				replicas.Go(func() error { return pair[0].RetireOthers(ctx, log) })
+			}
+			require.NoError(t, replicas.Wait())
 			assert.Equal(t, []bool{true, false, true}, []bool{running(pair[0]), running(pair[1]), running(neighbour)})
 		}
+
+		family, err := newer.Family(ctx, log)
+		require.NoError(t, err)
+		targets := map[string]string{}
+		for _, member := range family {
+			targets[member.Name] = newer.TargetOf(member)
+		}
+		assert.Equal(t, map[string]string{older.Name: older.Target, newer.Name: newer.Target}, targets)
 
 		removed, err := newer.Uninstall(ctx, log)
 		require.NoError(t, err)

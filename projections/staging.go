@@ -95,8 +95,13 @@ func (s Staging) Install(ctx context.Context, log eventlog.Log) error {
 			return d.explain(err)
 		}
 	}
-	if err = d.Install(ctx, neverCreating{log}); errors.Is(err, errFaultsAgain) {
-		return &eventlog.Problem{Cause: err, Remedy: "run `detecting-tension uninstall --staging` and " + replace}
+	err = d.Install(ctx, neverCreating{log})
+	remedy := "run `detecting-tension uninstall --staging` and " + replace
+	if fault, ok := errors.AsType[lastingFault](err); ok && !fault.TooSlow() {
+		return &eventlog.Problem{Cause: fault, Remedy: remedy}
+	}
+	if errors.Is(err, errForeignEvent) {
+		return &eventlog.Problem{Cause: err, Remedy: remedy}
 	}
 	return err
 }

@@ -155,6 +155,7 @@ func TestStagingIsNeverCalledRunningWhenItCannotEmit(t *testing.T) {
 		w.play("1")
 		w.await("1")
 		w.write(w.Target, "ByHand", "{}")
+		require.ErrorContains(t, w.install(), "cannot emit; run `detecting-tension uninstall --staging`")
 		w.play("2")
 		require.Eventually(t, func() bool {
 			finding, err := projections.Definition{Name: w.Name()}.Inspect(w.ctx, w.log)

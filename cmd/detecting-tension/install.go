@@ -9,12 +9,14 @@ import (
 )
 
 type installCommand struct {
+	Retire  bool         `help:"Also disable the node's other junctions, once no process reads from them."`
 	Staging stagingFlags `embed:""`
 }
 
 func (installCommand) Help() string {
-	return `Does what run does at its start: creates the junction or starts it again, and disables the node's older ones.
+	return `Does what run does at its start: creates the junction, starts it again or mends it.
 Use it with an administrator's account when the service's own may not. Give it the service's node and routes.
+The node's older junctions go on running, so that the old version works until the new one is up. Then --retire disables them.
 The staging junction, which run never installs, merges the outputs and the clients' requests into staging's input.
 
 Example:
@@ -28,6 +30,9 @@ func (installCommand) Uses() settings.Use {
 }
 
 func (c installCommand) Run(ctx context.Context, app *app) error {
+	if c.Staging.Wanted && c.Retire {
+		return wrongCallf("--retire is for the service's junctions: replace a staging junction with `uninstall --staging`")
+	}
 	if c.Staging.Wanted {
 		return c.Staging.install(ctx, app)
 	}
@@ -40,6 +45,13 @@ func (c installCommand) Run(ctx context.Context, app *app) error {
 			return err
 		}
 		_, err := fmt.Fprintf(app.stdout, "%s is running, and emits to %s\n", projection.Name, projection.Target)
+		if err != nil || !c.Retire {
+			return err
+		}
+		retired, err := projection.Retire(ctx, log)
+		for _, name := range retired {
+			fmt.Fprintln(app.stdout, "disabled", name)
+		}
 		return err
 	})
 }

@@ -1,0 +1,127 @@
+package projections
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+)
+
+// probeDelay is how long a listing may take before the store is asked for an ordinary read too.
+const probeDelay = 200 * time.Millisecond
+
+// errUnlisted is a server that answers about projections, but fails to list them.
+var errUnlisted = errors.New("the server cannot list its projections")
+
+// Family lists the installed versions of the projection, this one included if it is installed.
+func (d Definition) Family(ctx context.Context, store Store) ([]eventlog.Projection, error) {
+	listed, err := d.list(ctx, store)
+	strangers := func(projection eventlog.Projection) bool {
+		return projection.Name != d.Name && !d.related(projection.Name)
+	}
+	return slices.DeleteFunc(listed, strangers), err
+}
+
+// TargetOf names the stream that a junction of this one's [Definition.Family] emits to.
+func (d Definition) TargetOf(member eventlog.Projection) string {
+	// A junction's name and its target end in the same hash.
+	version := member.Name[len(member.Name)-hashLength:]
+	return d.Target[:len(d.Target)-hashLength] + version
+}
+
+// RetireOthers disables the other versions of the projection. A service calls it
+// once it has taken over from them. An account that may not disable them can
+// still use this one, so a denial is no error.
+func (d Definition) RetireOthers(ctx context.Context, store Store) error {
+	_, err := d.Retire(ctx, store)
+	if errors.Is(err, eventlog.ErrDenied) {
+		return nil
+	}
+	return err
+}
+
+// Retire disables the other versions that are not at rest, and returns their names.
+// Unlike [Definition.RetireOthers] it fails for an account that may not.
+func (d Definition) Retire(ctx context.Context, store Store) ([]string, error) {
+	family, err := d.Family(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	var retired []string
+	for _, projection := range family {
+		if projection.Name == d.Name || atRest(projection) {
+			continue
+		}
+		if err := stop(ctx, store, projection.Name); err != nil {
+			return retired, d.explain(err)
+		}
+		retired = append(retired, projection.Name)
+	}
+	return retired, nil
+}
+
+// Uninstall removes every projection of the family, and returns their names.
+// What they emitted stays.
+func (d Definition) Uninstall(ctx context.Context, store Store) ([]string, error) {
+	family, err := d.Family(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	var removed []string
+	for _, projection := range family {
+		if err := remove(ctx, store, projection.Name); err != nil {
+			return removed, d.explain(err)
+		}
+		removed = append(removed, projection.Name)
+	}
+	return removed, nil
+}
+
+// list gives all of the server's projections, or an error with its remedy.
+//
+// A listing goes unanswered when the projection subsystem is down, and also
+// when the whole store hangs. The remedies differ, so a slow listing is joined
+// by a read, which needs no projections.
+func (d Definition) list(ctx context.Context, store Store) ([]eventlog.Projection, error) {
+	probing, stopProbing := context.WithCancel(ctx)
+	defer stopProbing()
+	probed := make(chan probeResult, 1)
+	go func() { probed <- d.probe(probing, store) }()
+	listed, err := store.Projections(ctx)
+	stopProbing()
+	reads := <-probed
+
+	switch {
+	case err == nil:
+		return listed, nil
+	case timedOut(err) && reads == readsAnswered:
+		return nil, eventlog.Problemf(remedySubsystem, "the server does not answer about projections: %w", context.DeadlineExceeded)
+	case timedOut(err) && reads == readsUnanswered:
+		return nil, eventlog.Problemf("check that the server is up and not overloaded, and the network to it", "the store does not answer: %w", context.DeadlineExceeded)
+	case timedOut(err), final(err), ctx.Err() != nil:
+		return nil, d.explain(err)
+	}
+	return nil, eventlog.Problemf("some releases fail so while any projection has a syntax error: find it in the server's log, and mend or delete it", "%w: %w", errUnlisted, err)
+}
+
+type probeResult int
+
+const (
+	readsUntried probeResult = iota
+	readsAnswered
+	readsUnanswered
+)
+
+func (d Definition) probe(ctx context.Context, store eventlog.Reader) probeResult {
+	if eventlog.Sleep(ctx, probeDelay) != nil {
+		return readsUntried
+	}
+	// No stream has the projection's name, so the answer is small. A refusal is an answer too.
+	_, _, err := eventlog.Last(ctx, store, d.Name)
+	if err == nil || errors.Is(err, eventlog.ErrDenied) {
+		return readsAnswered
+	}
+	return readsUnanswered
+}
