@@ -20,8 +20,11 @@ var (
 	ErrConflict = errors.New("the stream is not at the expected revision")
 	// ErrTombstoned is a stream that is closed for good.
 	ErrTombstoned = errors.New("the stream is tombstoned")
-	// ErrTooLarge is an append above [MaxAppendSize].
-	ErrTooLarge = errors.New("the append is larger than 1 MiB")
+	// ErrTooLarge is an append above [MaxAppendSize], or above the server's own
+	// limit if that is lower. Nothing was written, and the connection is still good.
+	ErrTooLarge = errors.New("the append is too large")
+	// ErrNoSuchPosition is a position that the store cannot have given out. Not every such position is noticed.
+	ErrNoSuchPosition = errors.New("is no position in this store's log")
 	// ErrExists is a projection name that is taken.
 	ErrExists = errors.New("the projection exists")
 	// ErrNoSuchProjection is a projection name that is not taken.

@@ -14,8 +14,9 @@ import (
 	"iter"
 )
 
-// Log is one connection to a store. After [ErrUnavailable] or [ErrCredentials] it
-// is spent: close it, and dial another. Close ends the calls under way.
+// Log is one connection to a store. After [ErrUnavailable], [ErrCredentials] or
+// [ErrCertificate] it is spent: close it, and dial another.
+// Close ends the calls under way.
 type Log interface {
 	Appender
 	Reader
@@ -71,7 +72,8 @@ type AllReader interface {
 
 	// FirstAfter returns the first record that SubscribeAll would yield, if the
 	// store holds one. It opens no subscription, and the store does the
-	// filtering, so it is cheap to ask again and again on an idle store.
+	// filtering, so it is cheap to ask again and again on an idle store. It
+	// takes as long as the search does, so give it a deadline.
 	FirstAfter(ctx context.Context, after Position, prefixes []string) (Record, bool, error)
 
 	// SubscribeAll yields, each once and however slowly the caller takes them,

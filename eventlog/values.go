@@ -30,6 +30,14 @@ func (p Position) After(q Position) bool { return p.Compare(q) > 0 }
 // be found in saved state.
 func (p Position) Valid() bool { return p.Commit <= math.MaxInt64 && p.Prepare <= math.MaxInt64 }
 
+// Validate fails with [ErrNoSuchPosition] unless the position is [Position.Valid].
+func (p Position) Validate() error {
+	if !p.Valid() {
+		return fmt.Errorf("%s %w", p, ErrNoSuchPosition)
+	}
+	return nil
+}
+
 // String gives the position as EventStoreDB writes it.
 func (p Position) String() string { return fmt.Sprintf("C:%d/P:%d", p.Commit, p.Prepare) }
 

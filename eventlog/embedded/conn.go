@@ -147,11 +147,14 @@ func (c conn) records(ctx context.Context, sc scan, refusal error) iter.Seq2[eve
 
 func (c conn) FirstAfter(ctx context.Context, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
 	match := func(r eventlog.Record) bool { return hasAnyPrefix(r.Stream, prefixes) }
-	return eventlog.First(c.records(ctx, scan{from: after.Commit + 1, left: 1, match: match}, nil))
+	return eventlog.First(c.records(ctx, scan{from: after.Commit + 1, left: 1, match: match}, after.Validate()))
 }
 
 func (c conn) SubscribeAll(ctx context.Context, after eventlog.Position, prefixes []string) iter.Seq2[eventlog.Message, error] {
 	match := func(r eventlog.Record) bool { return hasAnyPrefix(r.Stream, prefixes) }
+	if err := after.Validate(); err != nil {
+		return func(yield func(eventlog.Message, error) bool) { yield(eventlog.Message{}, err) }
+	}
 	return c.messages(ctx, scan{from: after.Commit + 1, left: unlimited, match: match, follow: true, window: pageRecords}, after)
 }
 

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/eventlog/internal/wire"
 )
 
 // apiVersion is the release of EventStoreDB whose answers clients may expect.
@@ -43,6 +44,7 @@ func (s *Store) Serve(ctx context.Context, listener net.Listener) error {
 	defer c.end()
 	server := grpc.NewServer(
 		grpc.WaitForHandlers(true),
+		grpc.MaxRecvMsgSize(wire.MaxRequestSize),
 		// Official clients ping every ten seconds, for which gRPC's default hangs up on them.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Nanosecond, PermitWithoutStream: true}),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

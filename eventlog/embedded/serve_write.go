@@ -160,7 +160,7 @@ func (s streamsService) BatchAppend(call streams.Streams_BatchAppendServer) erro
 		}
 		response := &streams.BatchAppendResp{CorrelationId: request.GetCorrelationId(), StreamIdentifier: identify(p.stream), Result: result.forBatch()}
 		if err != nil {
-			refusal, err := batchRefusal(p.stream, err)
+			refusal, err := s.batchRefusal(p.stream, err)
 			if err != nil {
 				return err
 			}
@@ -186,7 +186,7 @@ func (w written) forBatch() *streams.BatchAppendResp_Success_ {
 }
 
 // batchRefusal words an error that concerns one append alone, and passes on any other.
-func batchRefusal(stream string, err error) (*status.Status, error) {
+func (s streamsService) batchRefusal(stream string, err error) (*status.Status, error) {
 	refuse := func(code codes.Code, name string, detail protoadapt.MessageV1) (*status.Status, error) {
 		return status.New(code, name).WithDetails(detail)
 	}
@@ -196,7 +196,7 @@ func batchRefusal(stream string, err error) (*status.Status, error) {
 	case errors.Is(err, eventlog.ErrTombstoned):
 		return refuse(codes.NotFound, "StreamDeleted", &shared.StreamDeleted{StreamIdentifier: identify(stream)})
 	case errors.Is(err, eventlog.ErrTooLarge):
-		return refuse(codes.InvalidArgument, "MaximumAppendSizeExceeded", &shared.MaximumAppendSizeExceeded{MaxAppendSize: eventlog.MaxAppendSize})
+		return refuse(codes.InvalidArgument, "MaximumAppendSizeExceeded", &shared.MaximumAppendSizeExceeded{MaxAppendSize: uint32(s.conn.store.appendLimit)})
 	case errors.Is(err, errInvalid):
 		return refuse(codes.InvalidArgument, "BadRequest", &shared.BadRequest{Message: err.Error()})
 	}

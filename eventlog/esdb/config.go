@@ -1,5 +1,10 @@
-// Package esdb is the log engine for EventStoreDB and KurrentDB. It runs on the
-// official client, and keeps that client's and the server's traps from callers.
+// Package esdb is the log engine for EventStoreDB and KurrentDB. It keeps the
+// server's traps from its callers.
+//
+// It speaks through the official client's generated stubs, on a gRPC connection
+// of its own. The client's hand-written layer cannot serve a long-lived process:
+// it reconnects by itself, leaks a connection each time, panics when the server
+// is down, and can neither filter a read nor append in batches.
 package esdb
 
 import (
@@ -7,33 +12,35 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
 
-	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
+	"golang.org/x/net/idna"
 )
+
+const defaultPort = "2113"
 
 // Config is a connection string that has been understood. However it is
 // printed or logged, it does not show the password.
 type Config struct {
 	shown string
-	hosts []*client.EndPoint
+	// hosts are of the form host:port.
+	hosts []string
 	user  string
-	// password is a pointer because fmt prints the fields of a Config that is
-	// itself an unexported field, but follows no pointer there.
-	password     *string
-	readPassword func() (string, error)
-	caFile       string
-	// client never holds credentials: it would drop them without TLS.
-	client client.Configuration
+	// password is a function also because fmt prints the fields of a Config that
+	// is itself an unexported field, but cannot look into a closure.
+	password func() (string, error)
+	options  options
 }
 
 var (
-	schemePattern = regexp.MustCompile(`^(?i)(?:esdb|kurrentdb|kurrent|kdb)(\+discover)?://`)
-	hostPattern   = regexp.MustCompile(`^(\w[\w.-]*|\[[[:xdigit:].]*:[[:xdigit:]:.]+\])(?::(\d+))?$`)
-	queryPattern  = regexp.MustCompile(`\?(\w+)=`)
+	schemePattern    = regexp.MustCompile(`^(?i)(?:esdb|kurrentdb|kurrent|kdb)(\+discover)?://`)
+	hostPattern      = regexp.MustCompile(`^(?:([\pL\pN_][\pL\pM\pN_.-]*)|\[([[:xdigit:].]*:[[:xdigit:]:.]+)\])(?::(\d+))?$`)
+	queryPattern     = regexp.MustCompile(`\?\s*([\w-]+)\s*=`)
+	lineBreakPattern = regexp.MustCompile(`\s*[\r\n]\s*`)
 )
 
 // Parse reads esdb://user:password@host:port,host:port?key=value&key=value.
@@ -41,46 +48,65 @@ var (
 // percent-encoded or left as they are. Any part of a malformed string may be
 // the password, so errors quote no more than a setting's key.
 func Parse(connectionString string) (Config, error) {
-	text := strings.TrimSpace(connectionString)
+	text := tidy(connectionString)
+	match := schemePattern.FindStringSubmatch(text)
+	if match == nil {
+		return Config{}, errors.New("the connection string must begin with esdb:// or kurrentdb://, as in esdb://localhost:2113?tls=false")
+	}
+	scheme := match[0]
+	text = text[len(scheme):]
+	config := Config{shown: scheme, options: defaultOptions()}.WithPassword("")
+	config.options.discover = match[1] != ""
+
+	at := strings.LastIndex(text[:queryStart(text)], "@")
+	if at >= 0 {
+		user, password, _ := strings.Cut(text[:at], ":")
+		config.user = unescape(strings.TrimSpace(user))
+		if config.user == "" {
+			return Config{}, errors.New("the connection string has no user name before its @")
+		}
+		config = config.WithPassword(unescape(password))
+		config.shown += url.User(config.user).String() + "@"
+		text = text[at+1:]
+	}
+
+	hosts, query, hasQuery := strings.Cut(text, "?")
+	var err error
+	config.hosts, err = parseHosts(hosts)
+	if err != nil {
+		return Config{}, err
+	}
+	config.shown += hosts
+	if hasQuery {
+		understood, err := config.options.parse(query)
+		if err != nil {
+			return Config{}, err
+		}
+		config.shown += "?" + understood
+	}
+	if _, err := config.options.transportCredentials(); err != nil {
+		return Config{}, err
+	}
+	return config, nil
+}
+
+// tidy removes what a shell or an editor may have left: quotes and line breaks.
+func tidy(connectionString string) string {
+	text := lineBreakPattern.ReplaceAllString(strings.TrimSpace(connectionString), "")
 	for _, quote := range []string{`"`, `'`} {
 		if len(text) > 1 && strings.HasPrefix(text, quote) && strings.HasSuffix(text, quote) {
 			text = strings.TrimSpace(text[1 : len(text)-1])
 		}
 	}
-	scheme := schemePattern.FindStringSubmatch(text)
-	if scheme == nil {
-		return Config{}, errors.New("the connection string must begin with esdb:// or kurrentdb://, as in esdb://localhost:2113?tls=false")
-	}
-	c := Config{shown: scheme[0], password: new(""), client: defaults()}
-	c.client.DnsDiscover = scheme[1] != ""
-	text = text[len(scheme[0]):]
-
-	if at := strings.LastIndex(text[:settingsStart(text)], "@"); at >= 0 {
-		user, password, _ := strings.Cut(text[:at], ":")
-		if user == "" {
-			return Config{}, errors.New("the connection string has no user name before its @")
-		}
-		c.user, c.password, text = unescape(user), new(unescape(password)), text[at+1:]
-		c.shown += url.User(c.user).String() + "@"
-	}
-	c.shown += text
-
-	hosts, query, _ := strings.Cut(text, "?")
-	if err := c.setHosts(strings.TrimSuffix(hosts, "/")); err != nil {
-		return Config{}, err
-	}
-	if err := c.setOptions(query); err != nil {
-		return Config{}, err
-	}
-	return c, nil
+	return text
 }
 
-// settingsStart finds the first "?" that a known key follows. It tells an "@"
+// queryStart finds the first "?" that a known key follows. It tells an "@"
 // in a file's name from the one that ends a password with a "?" in it.
-func settingsStart(text string) int {
-	known := new(Config).options()
+func queryStart(text string) int {
+	known := new(options).setters()
 	for _, match := range queryPattern.FindAllStringSubmatchIndex(text, -1) {
-		if known[strings.ToLower(text[match[2]:match[3]])] != nil {
+		if known[foldKey(text[match[2]:match[3]])] != nil {
 			return match[0]
 		}
 	}
@@ -89,25 +115,41 @@ func settingsStart(text string) int {
 
 // unescape takes text that is not valid percent-encoding as it stands.
 func unescape(text string) string {
-	if plain, err := url.PathUnescape(text); err == nil {
-		return plain
+	plain, err := url.PathUnescape(text)
+	if err != nil {
+		return text
 	}
-	return text
+	return plain
 }
 
-func (c *Config) setHosts(hosts string) error {
-	for i, host := range strings.Split(hosts, ",") {
-		match := hostPattern.FindStringSubmatch(strings.TrimSpace(host))
-		if match == nil {
-			return fmt.Errorf("host %d of the connection string must be like name, name:2113 or [::1]:2113, with no path", i+1)
+func parseHosts(list string) ([]string, error) {
+	var hosts []string
+	for i, text := range strings.Split(strings.TrimRight(list, "/, "), ",") {
+		host, err := parseHost(strings.TrimSpace(text))
+		if err != nil {
+			return nil, fmt.Errorf("host %d of the connection string %w", i+1, err)
 		}
-		port, err := strconv.ParseUint(cmp.Or(match[2], "2113"), 10, 16)
-		if err != nil || port == 0 {
-			return fmt.Errorf("host %d of the connection string must have a port from 1 to 65535", i+1)
-		}
-		c.hosts = append(c.hosts, &client.EndPoint{Host: match[1], Port: uint16(port)})
+		hosts = append(hosts, host)
 	}
-	return nil
+	return hosts, nil
+}
+
+func parseHost(text string) (string, error) {
+	match := hostPattern.FindStringSubmatch(text)
+	if match == nil {
+		return "", errors.New("must be like name, name:2113 or [::1]:2113, with no path")
+	}
+	port, err := strconv.ParseUint(cmp.Or(match[3], defaultPort), 10, 16)
+	if err != nil || port == 0 {
+		return "", errors.New("must have a port from 1 to 65535")
+	}
+	name := match[1]
+	// Names of containers have underscores, which a strict lookup refuses.
+	ascii, err := idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false)).ToASCII(name)
+	if err != nil {
+		return "", errors.New("must be a name that DNS can hold")
+	}
+	return net.JoinHostPort(cmp.Or(ascii, match[2]), strconv.FormatUint(port, 10)), nil
 }
 
 // WithPassword returns the configuration with another password for its user.
@@ -118,14 +160,15 @@ func (c Config) WithPassword(password string) Config {
 // WithPasswordFunc returns the configuration with a source of its user's
 // password. The source is asked at each Dial, so that the password can be rotated.
 func (c Config) WithPasswordFunc(read func() (string, error)) Config {
-	c.readPassword = read
+	c.password = read
 	return c
 }
 
 // User is the name to log in with, or empty.
 func (c Config) User() string { return c.user }
 
-// String gives the connection string without its password.
+// String gives the connection string without its password, and with a unit on
+// any time that the official clients would read in different ways.
 func (c Config) String() string { return c.shown }
 
 // GoString is String, for %#v.

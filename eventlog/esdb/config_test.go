@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -25,12 +24,14 @@ func parse(t *testing.T, connectionString string) Config {
 
 func TestParseReadsHosts(t *testing.T) {
 	for text, want := range map[string]string{
-		"esdb://db":                          "[db:2113]",
-		" \"esdb://db:1/?tls=false\"\r\n":    "[db:1]",
-		"' KurrentDB://db_1.example.org. '":  "[db_1.example.org.:2113]",
-		"kurrentdb+discover://u:p@db:2/":     "[db:2]",
-		"esdb://a:1, b,10.0.0.1:3?tls=true&": "[a:1 b:2113 10.0.0.1:3]",
-		"esdb://[::1],[fe80::2]:7":           "[[::1]:2113 [fe80::2]:7]",
+		"esdb://db":                                   "[db:2113]",
+		" \"esdb://db:1/?tls=false\"\r\n":             "[db:1]",
+		"' KurrentDB://db_1.example.org. '":           "[db_1.example.org.:2113]",
+		"kurrentdb+discover://u:p@db:2/":              "[db:2]",
+		"esdb://a:1, b,10.0.0.1:3?tls=true&":          "[a:1 b:2113 10.0.0.1:3]",
+		"esdb://Bücher.example.test":                  "[xn--bcher-kva.example.test:2113]",
+		"esdb://u:p@\n  a:1,\r\n  b:2,\n  ?tls=false": "[a:1 b:2]",
+		"esdb://[::1],[fe80::2]:7":                    "[[::1]:2113 [fe80::2]:7]",
 	} {
 		assert.Equal(t, want, fmt.Sprint(parse(t, text).hosts), text)
 	}
@@ -44,29 +45,59 @@ func TestParseReadsPasswords(t *testing.T) {
 		for _, rest := range []string{"db", "db:1,db:2?tls=false", "db?connectionName=me@home"} {
 			config := parse(t, "esdb://me%40work:"+typed+"@"+rest)
 			assert.Equal(t, "me@work", config.user)
-			assert.Equal(t, want, *config.password)
+			assert.Equal(t, want, passwordOf(t, config))
 			assert.Equal(t, "esdb://me%40work@"+rest, config.String())
 		}
 	}
 }
 
 func TestParseReadsSettings(t *testing.T) {
-	for query, change := range map[string]func(*client.Configuration){
-		"TLS=False":            func(c *client.Configuration) { c.DisableTLS = true },
-		"tlsVerifyCert=false":  func(c *client.Configuration) { c.SkipCertificateVerification = true },
-		"defaultDeadline=5s":   func(c *client.Configuration) { *c.DefaultDeadline = 5 * time.Second },
-		"defaultDeadline=1500": func(c *client.Configuration) { *c.DefaultDeadline = 1500 * time.Millisecond },
-		"keepAliveInterval=-1": func(c *client.Configuration) { c.KeepAliveInterval = -1 },
-		"keepAliveTimeout=-1":  func(c *client.Configuration) { c.KeepAliveInterval, c.KeepAliveTimeout = -1, -1 },
-		"gossipTimeout=3":      func(c *client.Configuration) { c.GossipTimeout = 3 },
-		"gossipTimeout=3000":   func(c *client.Configuration) { c.GossipTimeout = 3 },
+	for query, change := range map[string]func(*options){
+		"TLS=False":                    func(o *options) { o.tls = false },
+		"tls=false/":                   func(o *options) { o.tls = false },
+		"tls=false&TLS=false":          func(o *options) { o.tls = false },
+		"\n  tls = false &\r\n  ":      func(o *options) { o.tls = false },
+		"tls=false&tlsCaFile=none.crt": func(o *options) { o.tls, o.caFile = false, "none.crt" },
+		"tlsVerifyCert=false":          func(o *options) { o.verifyCert = false },
+		"dnsDiscover=true":             func(o *options) { o.discover = true },
+		"defaultDeadline=5s":           func(o *options) { o.callTimeout = 5 * time.Second },
+		"DefaultDeadline=5":            func(o *options) { o.callTimeout = 5 * time.Second },
+		"defaultDeadline=1500":         func(o *options) { o.callTimeout = 1500 * time.Millisecond },
+		"defaultDeadline=-1":           func(o *options) { o.callTimeout = never },
+		"keepAliveInterval=-1":         func(o *options) { o.pingInterval = never },
+		"keepAliveTimeout=-1":          func(o *options) { o.pingTimeout = never },
+		"gossipTimeout=3":              func(o *options) { o.connectTimeout = 3 * time.Second },
 
-		"nodePreference=follower&maxDiscoverAttempts=100": func(*client.Configuration) {},
+		"discovery-interval=1000&GOSSIP_TIMEOUT=3000":       func(o *options) { o.connectTimeout = 3 * time.Second },
+		"nodePreference=follower&maxDiscoverAttempts=100":   func(*options) {},
+		"feature=a&feature=b&tlsCaFile=&keepAliveTimeout=0": func(*options) {},
 	} {
-		want := defaults()
+		want := defaultOptions()
 		change(&want)
-		assert.Equal(t, want, parse(t, "esdb://db?"+query).client, query)
+		assert.Equal(t, want, parse(t, "esdb://db?"+query).options, query)
 	}
+}
+
+func TestConfigShowsTheUnitThatItTook(t *testing.T) {
+	config := parse(t, "esdb://db?DefaultDeadline=5&gossipTimeout=300&keepAliveInterval=5")
+	assert.Equal(t, "esdb://db?DefaultDeadline=5s&gossipTimeout=300ms&keepAliveInterval=5", config.String())
+}
+
+func TestParseRefusesALargeCertificateFile(t *testing.T) {
+	large := filepath.Join(t.TempDir(), "large.crt")
+	require.NoError(t, os.WriteFile(large, nil, 0o600))
+	require.NoError(t, os.Truncate(large, maxCertificateFile+1))
+	for _, query := range []string{"tlsCaFile=" + large, "userCertFile=" + large, "userCertFile=config.go&userKeyFile=" + large} {
+		_, err := Parse("esdb://db?" + query)
+		require.ErrorContains(t, err, "larger than 1 MiB", query)
+	}
+}
+
+func passwordOf(t *testing.T, config Config) string {
+	t.Helper()
+	password, err := config.password()
+	require.NoError(t, err)
+	return password
 }
 
 func TestParseNamesTheFault(t *testing.T) {
@@ -90,11 +121,9 @@ func TestParseNamesTheFault(t *testing.T) {
 		"esdb://db?tls=false&TLS=true":         "sets TLS twice",
 		"esdb://db?tls=false;password=hunter2": "must be true or false",
 		"esdb://db?defaultDeadline=soon":       "defaultDeadline in the connection string must be a time",
-		"esdb://db?defaultDeadline=0":          "above zero",
-		"esdb://db?tlsCaFile=":                 "must name a file",
+		"esdb://db?defaultDeadline=-2":         "above zero",
 		"esdb://db?tlsCaFile=" + notPEM:        "no certificate in PEM format",
 		"esdb://db?userCertFile=" + notPEM:     "userCertFile and userKeyFile",
-		"esdb://db?tls=false&tlsCaFile=ca.crt": "tls=false would leave unused",
 	} {
 		_, err := Parse(text)
 		require.ErrorContains(t, err, want, text)
@@ -138,6 +167,6 @@ func FuzzParse(f *testing.F) {
 
 		config, err = Parse("esdb://" + url.UserPassword("admin", password).String() + "@db")
 		require.NoError(t, err)
-		assert.Equal(t, password, *config.password)
+		assert.Equal(t, password, passwordOf(t, config))
 	})
 }

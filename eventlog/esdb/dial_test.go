@@ -2,12 +2,12 @@ package esdb
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/pem"
 	"net"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/gossip"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/shared"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -37,6 +38,9 @@ func TestDialNamesWhatIsWrongWithTLS(t *testing.T) {
 	url := "esdb://admin:hunter2@" + secure.Addr().String()
 
 	require.NoError(t, write(t.Context(), dial(t, url+"?tlsCaFile="+ca)))
+	der := filepath.Join(t.TempDir(), "ca.der")
+	require.NoError(t, os.WriteFile(der, donor.Certificate().Raw, 0o600))
+	require.NoError(t, write(t.Context(), dial(t, url+"?tlsCaFile="+der)))
 	require.NoError(t, write(t.Context(), dial(t, url+"?tlsVerifyCert=false")))
 	for url, want := range map[string]struct {
 		err    error
@@ -53,16 +57,21 @@ func TestDialNamesWhatIsWrongWithTLS(t *testing.T) {
 	}
 }
 
-func TestDialSendsCredentials(t *testing.T) {
-	f := newFake(t)
+func (f *fake) requirePassword(user, password string) {
+	want := []string{"Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))}
 	f.set(func() {
 		f.refuse = func(call grpc.ServerStream) error {
-			if strings.Join(metadata.ValueFromIncomingContext(call.Context(), "authorization"), "") == "Basic bWU6cEBzcw==" {
+			if slices.Equal(metadata.ValueFromIncomingContext(call.Context(), "authorization"), want) {
 				return nil
 			}
 			return status.Error(codes.Unauthenticated, "")
 		}
 	})
+}
+
+func TestDialSendsCredentials(t *testing.T) {
+	f := newFake(t)
+	f.requirePassword("me", "p@ss")
 	as := func(user string) string { return strings.Replace(f.url(), "//", "//"+user+"@", 1) }
 	require.NoError(t, write(t.Context(), dial(t, as("me:p@ss"))))
 	require.ErrorIs(t, dialError(t, as("me:hunter2")), eventlog.ErrCredentials)
@@ -98,52 +107,101 @@ func TestDialFindsTheLeader(t *testing.T) {
 }
 
 func TestDialWantsALeaderThatTakesAppends(t *testing.T) {
-	refuseAppends := func(f *fake, err error) {
-		f.set(func() {
-			f.refuse = func(call grpc.ServerStream) error {
-				if method, _ := grpc.MethodFromServerStream(call); strings.HasSuffix(method, "/Append") {
-					return err
-				}
-				return nil
-			}
-		})
-	}
 	f := newFake(t)
-	refuseAppends(f, status.Error(codes.Unavailable, "Server Is Not Ready"))
+	f.refuseAppends(inAnswer(codes.OK, "Server Is Not Ready", &shared.Empty{}))
 	require.ErrorIs(t, dialError(t, f.url()), eventlog.ErrUnavailable)
 
-	refuseAppends(f, status.Error(codes.PermissionDenied, "Access Denied"))
+	f.refuseAppends(inAnswer(codes.PermissionDenied, "AccessDenied", &shared.AccessDenied{}))
 	require.ErrorIs(t, write(t.Context(), dial(t, f.url())), eventlog.ErrDenied, "an account that may only read gets in")
 }
 
-func TestDialEndsWithItsContext(t *testing.T) {
-	silent, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+func TestDialAsksGossipIfTheProbeIsDenied(t *testing.T) {
+	leader, follower := newFake(t), newFake(t)
+	follower.refuseAll(status.Error(codes.PermissionDenied, "Access Denied"))
+	follower.set(func() {
+		follower.members = []*gossip.MemberInfo{follower.member(gossip.MemberInfo_Follower), leader.member(gossip.MemberInfo_Leader)}
+	})
+	require.NoError(t, write(t.Context(), dial(t, follower.url())))
+}
+
+// listenSilently gives the address of a host that accepts connections, and says nothing.
+func listenSilently(t *testing.T, address string) string {
+	t.Helper()
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
 	require.NoError(t, err)
-	defer silent.Close()
-	ctx, cancel := context.WithCancel(t.Context())
-	accepted := make(chan net.Conn, 1)
-	go func() {
-		conn, _ := silent.Accept()
-		cancel()
-		accepted <- conn
-	}()
-	// Discovery would go on for longer than the tests may take.
-	_, err = parse(t, "esdb://"+silent.Addr().String()+"?tls=false&gossipTimeout=1h").Dial(ctx)
-	require.ErrorIs(t, err, context.Canceled)
-	require.NoError(t, (<-accepted).Close())
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener.Addr().String()
+}
+
+func TestDialPassesHostsThatHang(t *testing.T) {
+	for _, loopback := range []string{"127.0.0.1:0", "[::1]:0"} {
+		t.Run(loopback, func(t *testing.T) {
+			healthy, frozen := listen(t, loopback), listen(t, loopback)
+			frozen.hang()
+			hosts := []string{listenSilently(t, loopback), frozen.Addr().String(), healthy.Addr().String()}
+			// A host that was waited for would outlast the tests.
+			url := "esdb://u:p@" + strings.Join(hosts, ",") + "?tls=false&gossipTimeout=1h&defaultDeadline=1h"
+			require.NoError(t, write(t.Context(), dial(t, url)))
+
+			healthy.refuseAll(status.Error(codes.Unauthenticated, ""))
+			require.ErrorIs(t, dialError(t, url), eventlog.ErrCredentials)
+		})
+	}
+}
+
+func TestDialAndAnAdvertisedAddressThatCannotBeReached(t *testing.T) {
+	gone, node := newFake(t), newFake(t)
+	require.NoError(t, gone.Close())
+	url := strings.Replace(node.url(), "esdb", "esdb+discover", 1)
+
+	node.set(func() { node.members = []*gossip.MemberInfo{gone.member(gossip.MemberInfo_Leader)} })
+	require.NoError(t, write(t.Context(), dial(t, url)), "a node that leads is used at the address given")
+
+	node.follow(gone.Addr())
+	err := dialError(t, url)
+	require.ErrorIs(t, err, eventlog.ErrUnavailable)
+	cause, remedy := eventlog.Explain(err)
+	assert.Contains(t, cause, "the leader is "+gone.Addr().String())
+	assert.Contains(t, remedy, "--advertise-host-to-client-as")
+}
+
+func TestDialEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	_, err := parse(t, "esdb://"+listenSilently(t, "127.0.0.1:0")+"?tls=false&gossipTimeout=1h").Dial(ctx)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.ErrorContains(t, err, hangRemedy)
 }
 
 func TestDialTakesSilenceForUnavailable(t *testing.T) {
-	f := newFake(t)
-	f.set(func() {
-		f.refuse = func(call grpc.ServerStream) error { <-call.Context().Done(); return call.Context().Err() }
-	})
-	require.ErrorIs(t, dialError(t, f.url()+"&defaultDeadline=20ms"), eventlog.ErrUnavailable)
+	frozen := newFake(t)
+	frozen.hang()
+	for _, url := range []string{
+		frozen.url() + "&defaultDeadline=20ms",
+		"esdb://" + listenSilently(t, "127.0.0.1:0") + "?gossipTimeout=20ms",
+	} {
+		err := dialError(t, url)
+		require.ErrorIs(t, err, eventlog.ErrUnavailable)
+		_, remedy := eventlog.Explain(err)
+		assert.Equal(t, hangRemedy, remedy)
+	}
 }
 
-func raceDetector() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+func TestDialAsksForThePasswordEachTime(t *testing.T) {
+	f := newFake(t)
+	f.requirePassword("me", "new")
+	password := "old"
+	config := parse(t, strings.Replace(f.url(), "//", "//me@", 1)).WithPasswordFunc(func() (string, error) { return password, nil })
+	_, err := config.Dial(t.Context())
+	require.ErrorIs(t, err, eventlog.ErrCredentials)
+
+	password = "new"
+	log, err := config.Dial(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, log.Close())
+
+	_, err = config.WithPasswordFunc(func() (string, error) { return "", os.ErrNotExist }).Dial(t.Context())
+	require.ErrorIs(t, err, os.ErrNotExist)
 }
 
 func callers(ctx context.Context, log eventlog.Log) []func() error {
@@ -169,9 +227,6 @@ func TestNothingGrowsOverFailedDialsAndReconnects(t *testing.T) {
 		leader.refuseAll(nil)
 		log := dial(t, leader.url())
 		calls := callers(t.Context(), log)
-		if round%2 == 1 && raceDetector() { // See abandon.
-			calls = calls[1:2]
-		}
 		var calling sync.WaitGroup
 		for _, call := range calls {
 			calling.Go(func() {

@@ -10,14 +10,18 @@ import (
 	"time"
 
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/gossip"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/serverfeatures"
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/shared"
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/streams"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	rpcstatus "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
@@ -31,13 +35,16 @@ type fake struct {
 	server *grpc.Server
 	// accepted and open count connections.
 	accepted, open atomic.Int64
+	batchCalls     atomic.Int64
 
 	mu sync.Mutex
 	// refuse, if set, is asked about every call on a stream or projection.
-	refuse  func(grpc.ServerStream) error
-	answers []answer
-	asked   []*streams.ReadReq_Options
-	members []*gossip.MemberInfo
+	refuse        func(grpc.ServerStream) error
+	appendRefusal *rpcstatus.Status
+	version       string
+	answers       []answer
+	asked         []*streams.ReadReq_Options
+	members       []*gossip.MemberInfo
 }
 
 // answer is the reply to one read or subscription.
@@ -54,14 +61,17 @@ func listen(t *testing.T, address string, options ...grpc.ServerOption) *fake {
 	}
 	require.NoError(t, err)
 	f := &fake{Listener: listener}
-	f.server = grpc.NewServer(append(options, grpc.StreamInterceptor(f.intercept))...)
+	f.server = grpc.NewServer(append(options, grpc.StreamInterceptor(f.intercept), grpc.UnknownServiceHandler(unimplemented))...)
 	streams.RegisterStreamsServer(f.server, f)
 	gossip.RegisterGossipServer(f.server, gossiper{fake: f})
+	serverfeatures.RegisterServerFeaturesServer(f.server, features{fake: f})
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = f.server.Serve(f) })
 	t.Cleanup(func() { f.server.Stop(); serving.Wait() })
 	return f
 }
+
+func unimplemented(any, grpc.ServerStream) error { return status.Error(codes.Unimplemented, "") }
 
 func newFake(t *testing.T) *fake { return listen(t, "127.0.0.1:0") }
 
@@ -90,12 +100,18 @@ func (f *fake) follow(leader net.Addr) {
 	})
 }
 
-func (f *fake) intercept(server any, call grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (f *fake) refusal(call grpc.ServerStream) error {
 	var refuse func(grpc.ServerStream) error
-	if f.set(func() { refuse = f.refuse }); refuse != nil {
-		if err := refuse(call); err != nil {
-			return err
-		}
+	f.set(func() { refuse = f.refuse })
+	if refuse == nil {
+		return nil
+	}
+	return refuse(call)
+}
+
+func (f *fake) intercept(server any, call grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if err := f.refusal(call); err != nil {
+		return err
 	}
 	return handler(server, call)
 }
@@ -105,7 +121,9 @@ func (f *fake) Read(request *streams.ReadReq, call streams.Streams_ReadServer) e
 	var next answer
 	f.set(func() {
 		if len(f.answers) > 0 {
-			next, f.answers, f.asked = f.answers[0], f.answers[1:], append(f.asked, request.GetOptions())
+			next = f.answers[0]
+			f.answers = f.answers[1:]
+			f.asked = append(f.asked, request.GetOptions())
 		}
 	})
 	subscribing := request.GetOptions().GetSubscription() != nil
@@ -121,17 +139,60 @@ func (f *fake) Read(request *streams.ReadReq, call streams.Streams_ReadServer) e
 	return next.end
 }
 
-// Append accepts all that expects no particular revision.
-func (f *fake) Append(call streams.Streams_AppendServer) error {
-	request, err := call.Recv()
-	response := &streams.AppendResp{Result: &streams.AppendResp_Success_{Success: &streams.AppendResp_Success{}}}
-	if request.GetOptions().GetRevision() > 0 {
-		response.Result = &streams.AppendResp_WrongExpectedVersion_{WrongExpectedVersion: &streams.AppendResp_WrongExpectedVersion{}}
+// BatchAppend accepts all that expects no particular revision.
+func (f *fake) BatchAppend(call streams.Streams_BatchAppendServer) error {
+	f.batchCalls.Add(1)
+	for {
+		request, err := call.Recv()
+		if err != nil {
+			return err
+		}
+		if err := f.refusal(call); err != nil {
+			return err
+		}
+		var refusal *rpcstatus.Status
+		f.set(func() { refusal = f.appendRefusal })
+		if refusal == nil && request.GetOptions().GetStreamPosition() > 0 {
+			refusal = inAnswer(codes.AlreadyExists, "WrongExpectedVersion", &shared.WrongExpectedVersion{})
+		}
+		response := &streams.BatchAppendResp{CorrelationId: request.GetCorrelationId()}
+		response.Result = &streams.BatchAppendResp_Success_{Success: &streams.BatchAppendResp_Success{}}
+		if refusal != nil {
+			response.Result = &streams.BatchAppendResp_Error{Error: refusal}
+		}
+		_ = call.Send(response)
 	}
-	for err == nil {
-		_, err = call.Recv()
-	}
-	return call.SendAndClose(response)
+}
+
+// inAnswer is the status with which a server refuses one append of a batch call.
+func inAnswer(code codes.Code, text string, detail proto.Message) *rpcstatus.Status {
+	packed, _ := anypb.New(detail)
+	return &rpcstatus.Status{Code: int32(code), Message: text, Details: []*anypb.Any{packed}}
+}
+
+func (f *fake) refuseAppends(refusal *rpcstatus.Status) {
+	f.set(func() { f.appendRefusal = refusal })
+}
+
+// hang makes every call wait for its end.
+func (f *fake) hang() {
+	f.set(func() {
+		f.refuse = func(call grpc.ServerStream) error {
+			<-call.Context().Done()
+			return call.Context().Err()
+		}
+	})
+}
+
+type features struct {
+	serverfeatures.UnimplementedServerFeaturesServer
+	fake *fake
+}
+
+func (f features) GetSupportedMethods(context.Context, *shared.Empty) (*serverfeatures.SupportedMethods, error) {
+	supported := &serverfeatures.SupportedMethods{}
+	f.fake.set(func() { supported.EventStoreServerVersion = f.fake.version })
+	return supported, nil
 }
 
 type gossiper struct {

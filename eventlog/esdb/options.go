@@ -1,159 +1,172 @@
 package esdb
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
 )
 
-func defaults() client.Configuration {
-	return client.Configuration{
-		NodePreference:      client.NodePreferenceLeader,
-		MaxDiscoverAttempts: 1,
-		GossipTimeout:       5,
-		KeepAliveInterval:   10 * time.Second,
-		KeepAliveTimeout:    10 * time.Second,
-		DefaultDeadline:     new(10 * time.Second),
+// never is the time that -1 stands for.
+const never = 365 * 24 * time.Hour
+
+// options are the settings after the "?" of a connection string.
+type options struct {
+	discover     bool
+	tls          bool
+	verifyCert   bool
+	caFile       string
+	userCertFile string
+	userKeyFile  string
+
+	// callTimeout is how long the store has to begin its answer to a call.
+	callTimeout time.Duration
+	// connectTimeout is how long a host has to accept a connection.
+	connectTimeout time.Duration
+	pingInterval   time.Duration
+	pingTimeout    time.Duration
+}
+
+func defaultOptions() options {
+	return options{
+		tls:            true,
+		verifyCert:     true,
+		callTimeout:    10 * time.Second,
+		connectTimeout: 5 * time.Second,
+		pingInterval:   10 * time.Second,
+		pingTimeout:    10 * time.Second,
 	}
 }
 
-// options maps each key of a connection string, in lower case, to its setter.
-func (c *Config) options() map[string]func(string) error {
-	// A string that is shared with other programs may hold these. A Log always
-	// wants the leader, and its caller decides when to dial again.
-	moot := func(string) error { return nil }
-	return map[string]func(string) error{
-		"tls":               negated(&c.client.DisableTLS),
-		"tlsverifycert":     negated(&c.client.SkipCertificateVerification),
-		"tlscafile":         path(&c.caFile),
-		"usercertfile":      path(&c.client.UserCertFile),
-		"userkeyfile":       path(&c.client.UserKeyFile),
-		"defaultdeadline":   duration(c.client.DefaultDeadline),
-		"keepaliveinterval": keepAlive(&c.client.KeepAliveInterval),
-		"keepalivetimeout":  keepAlive(&c.client.KeepAliveTimeout),
-		"gossiptimeout":     seconds(&c.client.GossipTimeout),
+// setter takes in the value of one setting.
+type setter func(value string) error
 
-		"nodepreference": moot, "maxdiscoverattempts": moot, "discoveryinterval": moot,
-		"connectionname": moot, "throwonappendfailure": moot,
+// setters has each key as [foldKey] gives it.
+func (o *options) setters() map[string]setter {
+	return map[string]setter{
+		"dnsdiscover":       setBool(&o.discover),
+		"tls":               setBool(&o.tls),
+		"tlsverifycert":     setBool(&o.verifyCert),
+		"tlscafile":         setText(&o.caFile),
+		"usercertfile":      setText(&o.userCertFile),
+		"userkeyfile":       setText(&o.userKeyFile),
+		"defaultdeadline":   setTime(&o.callTimeout),
+		"gossiptimeout":     setTime(&o.connectTimeout),
+		"keepaliveinterval": setTime(&o.pingInterval),
+		"keepalivetimeout":  setTime(&o.pingTimeout),
+
+		// A string that is shared with other programs may hold these. A Log always
+		// wants the leader, and its caller decides when to dial again.
+		"nodepreference":       ignore,
+		"maxdiscoverattempts":  ignore,
+		"discoveryinterval":    ignore,
+		"connectionname":       ignore,
+		"throwonappendfailure": ignore,
+		"feature":              ignore,
 	}
 }
 
-func (c *Config) setOptions(query string) error {
-	options, seen := c.options(), map[string]bool{}
-	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
-		key, value, ok := strings.Cut(pair, "=")
-		name := strings.ToLower(strings.TrimSpace(key))
-		switch {
-		case !ok:
-			return errors.New("the settings of the connection string must be like ?key=value&key=value")
-		case options[name] == nil:
-			return fmt.Errorf("the connection string has the unknown setting %q; known are %s",
-				key, strings.Join(slices.Sorted(maps.Keys(options)), ", "))
-		case seen[name]:
-			return fmt.Errorf("the connection string sets %s twice", key)
+// foldKey drops case, hyphens and underscores, as the Node.js client does.
+func foldKey(key string) string {
+	return strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(strings.TrimSpace(key)))
+}
+
+// parse takes in a query, and returns it as it was understood.
+func (o *options) parse(query string) (string, error) {
+	setters := o.setters()
+	given := map[string]string{}
+	var understood []string
+	for pair := range strings.SplitSeq(strings.TrimRight(query, "/"), "&") {
+		if strings.TrimSpace(pair) == "" {
+			continue
 		}
-		seen[name] = true
-		if err := options[name](unescape(strings.TrimSpace(value))); err != nil {
-			return fmt.Errorf("%s in the connection string %w", key, err)
+		key, value, isPair := strings.Cut(pair, "=")
+		if !isPair {
+			return "", errors.New("the settings of the connection string must be like ?key=value&key=value")
 		}
-	}
-	if c.client.DisableTLS && c.caFile+c.client.UserCertFile != "" {
-		return errors.New("the connection string names a certificate, which tls=false would leave unused: remove one or the other")
-	}
-	if c.client.KeepAliveTimeout < 0 {
-		c.client.KeepAliveInterval = -1
-	}
-	return c.loadCertificates()
-}
-
-// loadCertificates runs at every Dial too, since certificates get renewed.
-func (c *Config) loadCertificates() error {
-	if c.client.UserCertFile+c.client.UserKeyFile != "" {
-		if _, err := tls.LoadX509KeyPair(c.client.UserCertFile, c.client.UserKeyFile); err != nil {
-			return fmt.Errorf("userCertFile and userKeyFile must name a certificate and its key: %w", withoutPath(err))
+		key = strings.TrimSpace(key)
+		name := foldKey(key)
+		set := setters[name]
+		if set == nil {
+			known := strings.Join(slices.Sorted(maps.Keys(setters)), ", ")
+			return "", fmt.Errorf("the connection string has the unknown setting %q; known are %s", key, known)
 		}
+		value = withUnit(name, strings.TrimSpace(value))
+		if value == "" {
+			continue
+		}
+		// Some clients would take the first and some the last. Java's lists its features one by one.
+		earlier, repeated := given[name]
+		if repeated && earlier != value && name != "feature" {
+			return "", fmt.Errorf("the connection string sets %s twice", key)
+		}
+		given[name] = value
+		if err := set(unescape(value)); err != nil {
+			return "", fmt.Errorf("%s in the connection string %w", key, err)
+		}
+		understood = append(understood, key+"="+value)
 	}
-	if c.caFile == "" {
-		return nil
-	}
-	pem, err := os.ReadFile(c.caFile)
-	if err != nil {
-		return fmt.Errorf("tlsCaFile cannot be read: %w", withoutPath(err))
-	}
-	c.client.RootCAs = x509.NewCertPool()
-	if !c.client.RootCAs.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(pem), "\ufeff"))) {
-		return errors.New("tlsCaFile holds no certificate in PEM format, which begins with -----BEGIN CERTIFICATE-----")
-	}
-	return nil
+	return strings.Join(understood, "&"), nil
 }
 
-func withoutPath(err error) error {
-	if failure, ok := errors.AsType[*os.PathError](err); ok {
-		return failure.Err
+// withUnit settles what a small bare number means. Python's client counts these
+// two settings in seconds, Go's the second of them, and the others count both in
+// milliseconds. Nobody means a timeout of less than a tenth of a second.
+func withUnit(name, value string) string {
+	if name != "defaultdeadline" && name != "gossiptimeout" {
+		return value
 	}
-	return err
+	number, err := strconv.Atoi(value)
+	switch {
+	case err != nil || number <= 0 || number >= 1000:
+		return value
+	case number < 100:
+		return value + "s"
+	}
+	return value + "ms"
 }
 
-func path(target *string) func(string) error {
+func ignore(string) error { return nil }
+
+func setText(target *string) setter {
 	return func(value string) error {
-		if *target = value; value == "" {
-			return errors.New("must name a file")
-		}
+		*target = value
 		return nil
 	}
 }
 
-func negated(target *bool) func(string) error {
+func setBool(target *bool) setter {
 	return func(value string) error {
 		on, err := strconv.ParseBool(strings.ToLower(value))
-		if *target = !on; err != nil {
+		if err != nil {
 			return errors.New("must be true or false")
 		}
+		*target = on
 		return nil
 	}
 }
 
-func duration(target *time.Duration) func(string) error {
-	return func(value string) (err error) {
+// setTime takes 0 for the default, and -1 for [never].
+func setTime(target *time.Duration) setter {
+	return func(value string) error {
+		switch value {
+		case "0":
+			return nil
+		case "-1":
+			*target = never
+			return nil
+		}
 		if _, err := strconv.Atoi(value); err == nil {
 			value += "ms"
 		}
-		if *target, err = time.ParseDuration(value); err != nil || *target <= 0 {
-			return errors.New("must be a time above zero, such as 5000 (milliseconds) or 5s")
+		duration, err := time.ParseDuration(value)
+		if err != nil || duration <= 0 {
+			return errors.New("must be a time above zero, such as 5000 (milliseconds) or 5s, or -1 for none")
 		}
+		*target = duration
 		return nil
-	}
-}
-
-func keepAlive(target *time.Duration) func(string) error {
-	return func(value string) error {
-		if value == "-1" {
-			*target = -1
-			return nil
-		}
-		return duration(target)(value)
-	}
-}
-
-// seconds reads a bare number below 100 as the Go client does, and a larger one
-// as the clients that count in milliseconds do.
-func seconds(target *int) func(string) error {
-	return func(value string) error {
-		if n, err := strconv.Atoi(value); err == nil && n < 100 {
-			value += "s"
-		}
-		var d time.Duration
-		err := duration(&d)(value)
-		*target = max(1, int(d/time.Second))
-		return err
 	}
 }

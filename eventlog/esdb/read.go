@@ -5,102 +5,167 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"math"
-	"slices"
-	"strings"
 
-	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/streams"
+	"google.golang.org/grpc"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
 func (c *connection) Read(ctx context.Context, stream string, within eventlog.Range) iter.Seq2[eventlog.Record, error] {
-	options := client.ReadStreamOptions{Direction: client.Forwards, From: client.Revision(min(within.From, unreachable))}
-	count := uint64(unreachable)
-	if within.Limit > 0 {
-		count = uint64(within.Limit)
-	}
-	if within.Backwards {
-		options.Direction = client.Backwards
-	}
-	if within.From == eventlog.End {
-		options.From, options.Direction = client.End{}, client.Backwards
-		if !within.Backwards { // The server's end lies after the last event.
-			count = 1
-		}
-	}
-	return c.read(ctx, stream, func(ctx context.Context) (*client.ReadStream, error) {
-		return c.client.ReadStream(ctx, stream, options, count)
-	})
+	return naming(stream, c.read(ctx, readStreamRequest(stream, within)))
 }
 
 func (c *connection) Recent(ctx context.Context, limit int) iter.Seq2[eventlog.Record, error] {
 	if limit <= 0 {
 		return func(func(eventlog.Record, error) bool) {}
 	}
-	return c.before(ctx, client.End{}, uint64(limit))
+	return naming("$all", c.read(ctx, readRecentRequest(uint64(limit))))
 }
 
-func (c *connection) FirstAfter(ctx context.Context, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
-	open := func(ctx context.Context) (*client.ReadStream, error) {
-		return c.client.ReadAll(ctx, client.ReadAllOptions{Direction: client.Forwards, From: client.Position(after)}, unreachable)
-	}
-	for record, err := range c.read(ctx, "$all", open) {
-		matches := slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(record.Stream, prefix) })
-		if err != nil || matches && record.Position.After(after) {
-			return record, err == nil, err
+// naming adds to a read's error what was being read.
+func naming(stream string, records iter.Seq2[eventlog.Record, error]) iter.Seq2[eventlog.Record, error] {
+	return func(yield func(eventlog.Record, error) bool) {
+		for record, err := range records {
+			if !yield(record, during("reading", stream, err)) {
+				return
+			}
 		}
+	}
+}
+
+// skip says where the record at a position ends.
+type skip struct {
+	at  eventlog.Position
+	end eventlog.Position
+}
+
+// FirstAfter has no timeout, as the server says nothing for as long as it searches.
+//
+// A read forwards includes the record at its position. So a caller who asks
+// each second whether anything has followed a 15 MB event would download that
+// event each time. The second read therefore begins where that record ends.
+func (c *connection) FirstAfter(ctx context.Context, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
+	if err := after.Validate(); err != nil {
+		return eventlog.Record{}, false, during("reading", "$all", err)
+	}
+	known := c.lastSkip.Load()
+	if known != nil && known.at == after {
+		record, found, err := c.firstFrom(ctx, known.end, after, prefixes)
+		if !errors.Is(err, eventlog.ErrNoSuchPosition) {
+			return record, found, during("reading", "$all", err)
+		}
+		// The record was not of the size that it seemed. A redacted one is not.
+		c.lastSkip.Store(&skip{at: after, end: after})
+	}
+	record, found, err := c.firstFrom(ctx, after, after, prefixes)
+	return record, found, during("reading", "$all", err)
+}
+
+// firstFrom reads from one position for the first record after another.
+func (c *connection) firstFrom(ctx context.Context, from, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
+	for record, err := range c.read(ctx, limited(filtered(fromAll(from), prefixes), 2)) {
+		if err != nil {
+			return eventlog.Record{}, false, c.explainPosition(ctx, after, err)
+		}
+		if record.Position.After(after) {
+			return record, true, nil
+		}
+		c.rememberSkip(record)
 	}
 	return eventlog.Record{}, false, nil
 }
 
-// before reads $all backwards, and leaves out the record at the position itself.
-func (c *connection) before(ctx context.Context, position client.AllPosition, count uint64) iter.Seq2[eventlog.Record, error] {
-	return c.read(ctx, "$all", func(ctx context.Context) (*client.ReadStream, error) {
-		return c.client.ReadAll(ctx, client.ReadAllOptions{Direction: client.Backwards, From: position}, count)
-	})
+func (c *connection) rememberSkip(record eventlog.Record) {
+	known := c.lastSkip.Load()
+	isKnown := known != nil && known.at == record.Position
+	isInOldTransaction := record.Position.Commit != record.Position.Prepare
+	if isKnown || isInOldTransaction {
+		return
+	}
+	end := record.Position.Commit + record.StoredSize()
+	c.lastSkip.Store(&skip{at: record.Position, end: eventlog.Position{Commit: end, Prepare: end}})
 }
 
-func (c *connection) read(ctx context.Context, name string, open func(context.Context) (*client.ReadStream, error)) iter.Seq2[eventlog.Record, error] {
+// read yields the records of a request that has an end.
+func (c *connection) read(ctx context.Context, request *readRequest) iter.Seq2[eventlog.Record, error] {
 	return func(yield func(eventlog.Record, error) bool) {
-		bound, release := c.bind(ctx)
-		defer release()
-		var reading *client.ReadStream
-		err := c.guard(ctx, func() (err error) { reading, err = open(bound); return err })
-		for err == nil {
-			var event *client.ResolvedEvent
-			err = c.guard(ctx, func() (err error) {
-				if event, err = reading.Recv(); errors.Is(err, io.EOF) || isMissing(err) {
-					return nil
-				}
-				return err
-			})
-			if err == nil && (event == nil || !yield(toRecord(event), nil)) {
+		call, err := c.openRead(ctx, request)
+		if err != nil {
+			yield(eventlog.Record{}, err)
+			return
+		}
+		defer call.close()
+		for {
+			message, err := call.next()
+			switch {
+			case errors.Is(err, io.EOF):
+				return
+			case err != nil:
+				yield(eventlog.Record{}, err)
+				return
+			case message.Kind == eventlog.Appeared && !yield(message.Record, nil):
 				return
 			}
 		}
-		yield(eventlog.Record{}, during("reading", name, err))
 	}
 }
 
-// isMissing tells the server's word for a missing stream from a NotFound of gRPC, which may be a follower's.
-func isMissing(err error) bool {
-	_, transport := errors.AsType[statusError](err)
-	return !transport && hasCode(err, client.ErrorCodeResourceNotFound)
+// readCall is a read or a subscription under way.
+type readCall struct {
+	connection *connection
+	// ctx is the caller's context, and bound is the call's.
+	ctx      context.Context
+	bound    context.Context
+	end      context.CancelCauseFunc
+	stream   grpc.ClientStream
+	response readResponse
 }
 
-func toRecord(resolved *client.ResolvedEvent) eventlog.Record {
-	event := resolved.OriginalEvent()
-	record := eventlog.Record{
-		Event: eventlog.Event{
-			ID: event.EventID, Type: event.EventType, JSON: event.ContentType == "application/json",
-			Data: event.Data, Metadata: event.UserMetadata,
-		},
-		Stream: event.StreamID, Revision: event.EventNumber, Created: event.CreatedDate,
+// openRead returns once the server has begun to answer. The timeout covers no
+// more than that, since a large event on a slow link may take any time.
+func (c *connection) openRead(ctx context.Context, request *readRequest) (*readCall, error) {
+	bound, end := c.bind(ctx)
+	isSearch := request.GetFilter() != nil && request.GetSubscription() == nil
+	if !isSearch {
+		timer := c.endAfterTimeout(end)
+		defer timer.Stop()
 	}
-	// For an event of an old TCP transaction a stream read gives the end of $all.
-	if event.Position.Commit != math.MaxUint64 {
-		record.Position = eventlog.Position(event.Position)
+	stream, err := streams.NewStreamsClient(c.grpc).Read(bound, &streams.ReadReq{Options: request})
+	if err != nil {
+		defer end(nil)
+		return nil, c.fail(ctx, bound, err, nil)
 	}
-	return record
+	_, _ = stream.Header() // The first receive reports a failure.
+	return &readCall{connection: c, ctx: ctx, bound: bound, end: end, stream: stream}, nil
+}
+
+func (r *readCall) close() { r.end(nil) }
+
+// next returns the next message, or [io.EOF] at the end of a read.
+func (r *readCall) next() (eventlog.Message, error) {
+	for {
+		if err := r.receive(); err != nil {
+			return eventlog.Message{}, err
+		}
+		if r.response.hasMessage {
+			message := r.response.message
+			// An idle subscription must not keep its last event alive.
+			r.response = readResponse{}
+			return message, nil
+		}
+	}
+}
+
+// receive takes the server's next response, of whatever kind.
+func (r *readCall) receive() error {
+	// gRPC would go on giving out what it has buffered.
+	if r.ctx.Err() != nil || r.connection.life.Err() != nil {
+		return r.connection.settle(r.ctx, errClosed)
+	}
+	err := r.stream.RecvMsg(&r.response)
+	if err == nil || errors.Is(err, io.EOF) {
+		return err
+	}
+	return r.connection.fail(r.ctx, r.bound, err, r.stream.Trailer())
 }

@@ -1,99 +1,149 @@
 package esdb
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
-	"strconv"
+	"strings"
 
-	client "github.com/EventStore/EventStore-Client-Go/v4/esdb"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/shared"
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/streams"
+	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/eventlog/internal/wire"
 )
 
-// unreachable is a revision that no stream reaches, and that no server overflows on.
-const unreachable = 1 << 62
+// conflictError is a refused append, with the revision that the stream's next event will get.
+type conflictError struct {
+	next uint64
+}
 
-// currentRevision is in the client's words for a conflict, its only form of the number.
-var currentRevision = regexp.MustCompile(`but got '(\d+|no_stream)'$`)
+func (e conflictError) Error() string {
+	return fmt.Sprintf("%v: its next revision is %d", e.Unwrap(), e.next)
+}
+
+func (conflictError) Unwrap() error { return eventlog.ErrConflict }
 
 func (c *connection) Append(ctx context.Context, stream string, expected eventlog.Expected, events ...eventlog.Event) (uint64, error) {
-	proposed, size := make([]client.EventData, len(events)), 0
-	for i, event := range events {
-		size += event.Size()
-		proposed[i] = client.EventData{EventID: event.ID, EventType: event.Type, ContentType: client.ContentTypeBinary, Data: event.Data, Metadata: event.Metadata}
-		if event.JSON {
-			proposed[i].ContentType = client.ContentTypeJson
-		}
-	}
-	switch {
-	case len(events) == 0:
+	if len(events) == 0 {
 		return 0, during("appending to", stream, errors.New("there are no events"))
-	case size > eventlog.MaxAppendSize:
-		return 0, during("appending to", stream, eventlog.ErrTooLarge)
 	}
-	var last uint64
-	err := c.call(ctx, func(ctx context.Context) error {
-		result, err := c.client.AppendToStream(ctx, stream, expecting(expected), proposed...)
-		if err == nil {
-			last = result.NextExpectedVersion
-		} else if errors.Is(err, io.EOF) {
-			// The client loses the reason for a refusal in mid-send.
-			if why := c.provoke(ctx, stream); !hasCode(why, client.ErrorCodeWrongExpectedVersion) {
-				return why
-			}
-			return fmt.Errorf("%w: it broke off an append of %d bytes; is its MaxAppendSize lower?", eventlog.ErrUnavailable, size)
-		}
-		return err
-	})
+	last, err := c.append(ctx, stream, expected, events)
 	return last, during("appending to", stream, err)
 }
 
-func expecting(expected eventlog.Expected) client.AppendToStreamOptions {
-	switch expected {
-	case eventlog.Any:
-		return client.AppendToStreamOptions{ExpectedRevision: client.Any{}}
-	case eventlog.NoStream:
-		return client.AppendToStreamOptions{ExpectedRevision: client.NoStream{}}
-	}
-	return client.AppendToStreamOptions{ExpectedRevision: client.Revision(uint64(expected))}
-}
-
-// provoke returns the server's refusal of an append that holds no events and
-// expects the impossible. Having so little to send, it nearly always gets to hear it.
-func (c *connection) provoke(ctx context.Context, stream string) (err error) {
-	for range 20 {
-		if _, err = c.client.AppendToStream(ctx, stream, expecting(unreachable)); !errors.Is(err, io.EOF) {
-			break
-		}
-	}
-	return cmp.Or(err, errors.New("the server accepted a revision that cannot be"))
-}
-
-// Next provokes a conflict, since no read tells the revision of a deleted stream.
 func (c *connection) Next(ctx context.Context, stream string) (uint64, error) {
-	var next uint64
-	err := c.call(ctx, func(ctx context.Context) error {
-		err := c.provoke(ctx, stream)
-		match := currentRevision.FindStringSubmatch(err.Error())
-		if match == nil {
-			return err
-		}
-		if last, err := strconv.ParseUint(match[1], 10, 64); err == nil {
-			next = last + 1
-		}
-		return nil
-	})
+	next, err := c.next(ctx, stream)
 	return next, during("finding the next revision of", stream, err)
 }
 
+// next provokes a conflict, since no read tells the revision of a deleted stream.
+func (c *connection) next(ctx context.Context, stream string) (uint64, error) {
+	_, err := c.append(ctx, stream, beyondEveryRevision, nil)
+	if err == nil {
+		return 0, errors.New("the server accepted a revision that cannot be")
+	}
+	if conflict, ok := errors.AsType[conflictError](err); ok {
+		return conflict.next, nil
+	}
+	return 0, err
+}
+
+func (c *connection) append(ctx context.Context, stream string, expected eventlog.Expected, events []eventlog.Event) (uint64, error) {
+	id := uuid.New()
+	request, err := encodeAppend(id, stream, expected, events)
+	if err != nil {
+		return 0, err
+	}
+	response, err := c.exchange(ctx, id, request)
+	if err != nil {
+		return 0, err
+	}
+	if response.GetSuccess() == nil {
+		return 0, c.settle(ctx, c.explainRefusal(response))
+	}
+	return response.GetSuccess().GetCurrentRevision(), nil
+}
+
+func encodeAppend(id uuid.UUID, stream string, expected eventlog.Expected, events []eventlog.Event) (encoded, error) {
+	request := &streams.BatchAppendReq{CorrelationId: wire.UUID(id), Options: appendOptions(stream, expected), IsFinal: true}
+	size := 0
+	for _, event := range events {
+		size += event.Size()
+		request.ProposedMessages = append(request.ProposedMessages, &streams.BatchAppendReq_ProposedMessage{
+			Id:             wire.UUID(event.ID),
+			Metadata:       map[string]string{wire.TypeKey: event.Type, wire.ContentTypeKey: wire.ContentType(event.JSON)},
+			CustomMetadata: event.Metadata,
+			Data:           event.Data,
+		})
+	}
+	if size > eventlog.MaxAppendSize {
+		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is 1 MiB", eventlog.ErrTooLarge, size)
+	}
+	data, err := proto.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	// A message that the server does not take in would end the call for everyone.
+	if len(data) > wire.MaxRequestSize {
+		return nil, fmt.Errorf("%w: it has %d events", eventlog.ErrTooLarge, len(events))
+	}
+	return data, nil
+}
+
+func appendOptions(stream string, expected eventlog.Expected) *streams.BatchAppendReq_Options {
+	options := &streams.BatchAppendReq_Options{StreamIdentifier: wire.Stream(stream)}
+	switch expected {
+	case eventlog.Any:
+		options.ExpectedStreamPosition = &streams.BatchAppendReq_Options_Any{Any: &emptypb.Empty{}}
+	case eventlog.NoStream:
+		options.ExpectedStreamPosition = &streams.BatchAppendReq_Options_NoStream{NoStream: &emptypb.Empty{}}
+	default:
+		options.ExpectedStreamPosition = &streams.BatchAppendReq_Options_StreamPosition{StreamPosition: uint64(expected)}
+	}
+	return options
+}
+
+// explainRefusal reads the status inside an answer, which is worded unlike that of a call.
+func (c *connection) explainRefusal(response *streams.BatchAppendResp) error {
+	refusal := status.FromProto(response.GetError())
+	for _, detail := range refusal.Details() {
+		switch detail := detail.(type) {
+		case *shared.WrongExpectedVersion:
+			if detail.GetCurrentNoStream() != nil {
+				return conflictError{next: 0}
+			}
+			return conflictError{next: detail.GetCurrentStreamRevision() + 1}
+		case *shared.StreamDeleted:
+			return eventlog.ErrTombstoned
+		case *shared.MaximumAppendSizeExceeded:
+			return fmt.Errorf("%w: the server's limit is %d bytes", eventlog.ErrTooLarge, detail.GetMaxAppendSize())
+		case *shared.BadRequest:
+			return fmt.Errorf("the server refused it: %s", detail.GetMessage())
+		}
+	}
+	switch {
+	case strings.HasPrefix(refusal.Message(), "MaximumAppend"):
+		return fmt.Errorf("%w: an event is above the server's limit for one", eventlog.ErrTooLarge)
+	case refusal.Code() == codes.OK:
+		// A node that is not ready, is busy, or knows no leader gives no code.
+		return fmt.Errorf("%w: %s", eventlog.ErrUnavailable, response.GetError().GetMessage())
+	}
+	return translate(refusal.Err(), nil, c.options.tls)
+}
+
 func (c *connection) Delete(ctx context.Context, stream string) error {
+	request := &streams.DeleteReq{Options: &streams.DeleteReq_Options{
+		StreamIdentifier:       wire.Stream(stream),
+		ExpectedStreamRevision: &streams.DeleteReq_Options_Any{Any: &shared.Empty{}},
+	}}
 	err := c.call(ctx, func(ctx context.Context) error {
-		_, err := c.client.DeleteStream(ctx, stream, client.DeleteStreamOptions{ExpectedRevision: client.Any{}})
-		return err
+		return errorOf(streams.NewStreamsClient(c.grpc).Delete(ctx, request))
 	})
 	if errors.Is(err, eventlog.ErrConflict) { // The server's word for a missing stream.
 		return nil
@@ -102,8 +152,15 @@ func (c *connection) Delete(ctx context.Context, stream string) error {
 }
 
 func (c *connection) Tombstone(ctx context.Context, stream string) error {
-	return during("tombstoning", stream, c.call(ctx, func(ctx context.Context) error {
-		_, err := c.client.TombstoneStream(ctx, stream, client.TombstoneStreamOptions{ExpectedRevision: client.Any{}})
-		return err
-	}))
+	request := &streams.TombstoneReq{Options: &streams.TombstoneReq_Options{
+		StreamIdentifier:       wire.Stream(stream),
+		ExpectedStreamRevision: &streams.TombstoneReq_Options_Any{Any: &shared.Empty{}},
+	}}
+	err := c.call(ctx, func(ctx context.Context) error {
+		return errorOf(streams.NewStreamsClient(c.grpc).Tombstone(ctx, request))
+	})
+	return during("tombstoning", stream, err)
 }
+
+// errorOf drops an answer that says nothing.
+func errorOf(_ proto.Message, err error) error { return err }

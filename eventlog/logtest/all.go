@@ -1,6 +1,7 @@
 package logtest
 
 import (
+	"math"
 	"slices"
 	"strings"
 
@@ -251,4 +252,11 @@ func nothingMatchesFromTheStart(s *suite) {
 	s.write(s.name, 1)
 	appeared, _ := until(next, eventlog.Appeared)
 	s.Equal(s.read(s.name)[0], appeared.Record)
+}
+
+func refusesInvalidPosition(s *suite) {
+	invalid := eventlog.Position{Commit: math.MaxUint64, Prepare: math.MaxUint64}
+	s.ErrorIs(failure(s, s.log.SubscribeAll(s.ctx, invalid, []string{s.name}), nil), eventlog.ErrNoSuchPosition)
+	_, _, err := s.log.FirstAfter(s.ctx, invalid, []string{s.name})
+	s.ErrorIs(err, eventlog.ErrNoSuchPosition)
 }

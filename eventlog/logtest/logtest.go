@@ -45,6 +45,7 @@ func Run(t *testing.T, dial eventlog.Dialer) {
 		"all/empty prefix matches everything":   emptyPrefixMatchesEverything,
 		"all/neighbours adjoin":                 neighboursAdjoin,
 		"all/nothing matches from the start":    nothingMatchesFromTheStart,
+		"all/refuses an invalid position":       refusesInvalidPosition,
 		"all/holds hidden events":               holdsHiddenEvents,
 		"all/tells how far it has scanned":      tellsHowFarItScanned,
 		"all/slowly, while others write":        followsAllSlowly,
