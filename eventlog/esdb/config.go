@@ -30,10 +30,12 @@ type Config struct {
 	// hosts are of the form host:port.
 	hosts []string
 	user  string
-	// password is a function also because fmt prints the fields of a Config that
-	// is itself an unexported field, but cannot look into a closure.
-	password func() (string, error)
-	options  options
+	// password is a pointer because fmt prints the fields of a Config that is
+	// itself an unexported field, but follows no pointer there.
+	password *string
+	// readPassword, if set, stands in for password.
+	readPassword func() (string, error)
+	options      options
 }
 
 var (
@@ -154,14 +156,23 @@ func parseHost(text string) (string, error) {
 
 // WithPassword returns the configuration with another password for its user.
 func (c Config) WithPassword(password string) Config {
-	return c.WithPasswordFunc(func() (string, error) { return password, nil })
+	c.password = &password
+	c.readPassword = nil
+	return c
 }
 
 // WithPasswordFunc returns the configuration with a source of its user's
 // password. The source is asked at each Dial, so that the password can be rotated.
 func (c Config) WithPasswordFunc(read func() (string, error)) Config {
-	c.password = read
+	c.readPassword = read
 	return c
+}
+
+func (c Config) currentPassword() (string, error) {
+	if c.readPassword != nil {
+		return c.readPassword()
+	}
+	return *c.password, nil
 }
 
 // User is the name to log in with, or empty.

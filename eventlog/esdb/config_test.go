@@ -95,7 +95,7 @@ func TestParseRefusesALargeCertificateFile(t *testing.T) {
 
 func passwordOf(t *testing.T, config Config) string {
 	t.Helper()
-	password, err := config.password()
+	password, err := config.currentPassword()
 	require.NoError(t, err)
 	return password
 }

@@ -66,7 +66,7 @@ func (c Config) dial(ctx context.Context) (*connection, error) {
 
 // headers go with every call.
 func (c Config) headers() (metadata.MD, error) {
-	password, err := c.password()
+	password, err := c.currentPassword()
 	switch {
 	case err != nil:
 		return nil, err
