@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -14,13 +15,14 @@ import (
 )
 
 type replayCommand struct {
-	File string `arg:"" optional:"" help:"Events as JSON Lines or a JSON array, or - for stdin. Without it the store is read."`
+	File string `arg:"" optional:"" help:"Events as JSON Lines, a JSON array or a feed, or - for stdin. Without it the store is read."`
 }
 
 func (replayCommand) Help() string {
 	return `A dry run: prints each output's body as a line of JSON, and a summary on stderr.
-A record in FILE has "type" or "eventType", and may have "stream" or "streamId", "revision" and "data".
-With no stream, the type alone routes.
+FILE holds events as an official client exports them, or feeds of the HTTP API (with ?embed=body).
+A record written by hand has "type", and may have "stream", "revision" and "data". With no stream, the type alone routes.
+Each event counts once. A file that is not oldest first is put in order by its positions or times, or refused.
 
 Examples:
 
@@ -38,7 +40,8 @@ func (c replayCommand) Uses() settings.Use {
 
 func (c replayCommand) Run(ctx context.Context, app *app) error {
 	signal.Ignore(syscall.SIGPIPE)
-	display, replay := app.progress("replaying"), c.replayFile
+	display := app.progress("replaying")
+	replay := c.replayFile
 	if c.File == "" {
 		replay = replayStore
 	}
@@ -65,27 +68,32 @@ func replayStore(ctx context.Context, app *app, display *bar.Bar) (audit.Summary
 }
 
 func (c replayCommand) replayFile(ctx context.Context, app *app, display *bar.Bar) (audit.Summary, error) {
-	name, events := "stdin", app.stdin
 	if c.File == "-" {
-		// No context ends a read of stdin, and no output waits for one.
+		// No context ends a read of stdin, so the signals must end the process.
 		signal.Reset(os.Interrupt, syscall.SIGTERM)
-	} else {
-		file, err := os.Open(c.File)
-		if err != nil {
-			// A connection string without its flag would show its password.
-			return audit.Summary{}, wrongCallf("%s", strayURL.ReplaceAllString(err.Error(), "://..."))
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err == nil && info.IsDir() {
-			return audit.Summary{}, wrongCallf("%s is a directory", c.File)
-		} else if err == nil {
-			display.Progress.Total.Store(info.Size())
-		}
-		name, events = c.File, file
+		return replayNamed(ctx, app, display, "stdin", app.stdin)
 	}
+	file, err := os.Open(c.File)
+	if err != nil {
+		// A connection string without its flag would show its password.
+		return audit.Summary{}, wrongCallf("%s", strayURL.ReplaceAllString(err.Error(), "://..."))
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return audit.Summary{}, err
+	}
+	if info.IsDir() {
+		return audit.Summary{}, wrongCallf("%s is a directory", c.File)
+	}
+	display.Progress.Total.Store(info.Size())
+	return replayNamed(ctx, app, display, c.File, file)
+}
+
+func replayNamed(ctx context.Context, app *app, display *bar.Bar, name string, events io.Reader) (audit.Summary, error) {
 	summary, err := audit.ReplayFile(ctx, events, app.settings.Flow(), display, &display.Progress)
 	if err != nil {
-		err = fmt.Errorf("%s: %w", name, err)
+		return summary, fmt.Errorf("%s: %w", name, err)
 	}
-	return summary, err
+	return summary, nil
 }

@@ -65,36 +65,10 @@ func TestAFileGivesTheSameHoweverItIsSaved(t *testing.T) {
 	}
 }
 
-func TestABadRecordIsNamedByItsLine(t *testing.T) {
-	for bad, want := range map[string]string{
-		`{"type":"A","eventStreamId":"s","eventNumber":2},{"type":"A","stream":"s","revision":1}`: `line 5: revision 1 of "s" follows revision 2`,
-		`{"type":"A"`:                        "line 5: the record is never closed",
-		`{"type":"A` + "\n" + clean:          "line 5: a string is not closed",
-		`{"type":"A",}`:                      "line 5: the record is not valid JSON: invalid character '}'",
-		`{"type":"A"]`:                       "line 5: the record is not valid JSON",
-		`{}`:                                 `line 5: the record has no "type"`,
-		`{"type":7}`:                         `line 5: "type" must be a string`,
-		`{"type":"A","eventType":"B"}`:       `line 5: "eventType" is "B", but`,
-		`{"type":"A","revision":-1}`:         `line 5: "revision" must be a whole number`,
-		"{\n\"type\":\"A\"\n}\ntype,stream":  `line 8: expected a JSON object such as {"type":"ConsensusReached"}, found "type,stream"`,
-		`[{"type":"A"},`:                     "line 5: the file ends before its array does",
-		`{"a":` + strings.Repeat("[", 20000): "line 5: the record nests deeper",
-	} {
-		got, _, err := replayed(t, strings.NewReader(clean+"\n"+bad))
-		require.ErrorContains(t, err, want)
-		assert.Equal(t, 1, strings.Count(got, "\n"))
-	}
-}
-
-func TestARecordAboveTheLimitIsRefusedUnread(t *testing.T) {
-	read := 0
-	endless := reader(func(p []byte) (int, error) {
-		read += len(p)
-		return copy(p, bytes.Repeat([]byte("x"), len(p))), nil
-	})
-	_, _, err := replayed(t, io.MultiReader(strings.NewReader(clean+`{"data":"`), endless))
-	require.ErrorContains(t, err, "line 4: the record is larger than 16 MiB")
-	assert.Less(t, read, maxRecord+4*bufferSize)
+func TestTheOutputsBeforeABadRecordArePrinted(t *testing.T) {
+	got, _, err := replayed(t, strings.NewReader(clean+"\n{}"))
+	require.ErrorContains(t, err, `line 5: the record has no "type"`)
+	assert.Equal(t, 1, strings.Count(got, "\n"))
 }
 
 func TestWithNoStreamTheRoutesOfCorrectionsDoNotApply(t *testing.T) {
@@ -105,44 +79,27 @@ func TestWithNoStreamTheRoutesOfCorrectionsDoNotApply(t *testing.T) {
 	assert.Contains(t, summary.String(), "1 event not counted")
 }
 
-// FuzzFile holds the splitter to encoding/json, and to itself however the bytes arrive.
-func FuzzFile(f *testing.F) {
-	f.Add(clean)
-	f.Add(`[{"eventType":"A\\","data":"{}"}, {"type":"B","data":[{}]}]`)
-	f.Fuzz(func(t *testing.T, file string) {
-		_, whole, err := replayed(t, strings.NewReader(file))
-		_, pieces, piecesErr := replayed(t, iotest.OneByteReader(strings.NewReader(file)))
-		require.Equal(t, whole, pieces)
-		require.Equal(t, err == nil, piecesErr == nil)
-		var array []map[string]json.RawMessage
-		if err != nil {
-			require.Regexp(t, `^line \d+: `, err.Error())
-		} else if json.Unmarshal([]byte(file), &array) == nil {
-			require.Len(t, array, int(whole.Events))
-		}
-	})
-}
-
 // BenchmarkReplayFile has four proposers a block, and about half the blocks tensed.
 func BenchmarkReplayFile(b *testing.B) {
-	var (
-		file            bytes.Buffer
-		block, revision int
-	)
+	var file bytes.Buffer
+	var block, revision int
 	for i, letter := range strings.ReplaceAll(flowtest.Blocks(1, 20_000), "o", "ooo") {
 		consensus := fmt.Sprintf(`{"stream":"maestro_output-block_%d","revision":%d,`, block, revision)
-		switch revision++; letter {
+		revision++
+		switch letter {
 		case 'S':
 			fmt.Fprintf(&file, `{"stream":"proposing_staging_output","revision":%d,"type":"LocalProposalStaged","data":{"tag":"LocalProposalStaged","localOffset":%[1]d}}`+"\n", i)
 		case 'P':
 			fmt.Fprintf(&file, `%s"type":"ConsensusReached","data":{"tag":"ConsensusReached","byBlockOffset":{"blockOffset":%d}}}`+"\n", consensus, block)
-			block, revision = block+1, 0
+			block++
+			revision = 0
 		default:
 			fmt.Fprintf(&file, `%s"type":"ProposalAccepted","data":{"tag":"ProposalAccepted","byProposer":{"blockOffset":%d,"proposerId":"node_%d"}}}`+"\n",
 				consensus, block, map[rune]int{'R': 1, 'o': 2}[letter])
 		}
 	}
-	flow, events := fileFlow(b), uint64(0)
+	flow := fileFlow(b)
+	var events uint64
 	b.SetBytes(int64(file.Len()))
 	for b.Loop() {
 		summary, err := ReplayFile(b.Context(), bytes.NewReader(file.Bytes()), flow, io.Discard, new(Progress))

@@ -6,19 +6,19 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/internal/audit/export"
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-// bufferSize is how much is read or written at a time.
+// bufferSize is how much is written at a time.
 const bufferSize = 256 << 10
 
 // Summary is what a replay has read and printed.
@@ -29,6 +29,8 @@ type Summary struct {
 	Unreadable uint64
 	// Hints come from the first events.
 	Hints []survey.Hint
+	// File is empty for a replay of the store.
+	File export.Report
 }
 
 // Replay folds what the store holds now, from the start, and writes each
@@ -39,68 +41,29 @@ func Replay(ctx context.Context, log Store, flow pipe.Flow, out io.Writer, progr
 		return Summary{}, err
 	}
 	progress.Total.Store(int64(head.Position.Commit))
-	r := newReplayer(flow, out)
-	for record, err := range eventlog.ReadAll(ctx, log, eventlog.Position{}, head.Position, flow.Routes.Prefixes()) {
-		if err != nil {
-			return r.end(err)
-		}
-		progress.Done.Store(int64(record.Position.Commit))
-		if r.take(&record); r.lines.Len() >= bufferSize {
-			if err := r.flush(); err != nil {
-				return r.Summary, err
-			}
-		}
-	}
-	return r.end(nil)
+	records := eventlog.ReadAll(ctx, log, eventlog.Position{}, head.Position, flow.Routes.Prefixes())
+	return newReplayer(flow, out).run(records, func(at eventlog.Position) { progress.Done.Store(int64(at.Commit)) })
 }
 
-// ReplayFile is [Replay] for events in JSON Lines or a JSON array. One goroutine reads while another folds.
+// ReplayFile is [Replay] for the events in a file, as package export reads it.
 func ReplayFile(ctx context.Context, file io.Reader, flow pipe.Flow, out io.Writer, progress *Progress) (Summary, error) {
-	r, batches := newReplayer(flow, out), make(chan []eventlog.Record)
-	folding, ctx := errgroup.WithContext(ctx)
-	folding.Go(func() error {
-		for batch := range batches {
-			for i := range batch {
-				r.take(&batch[i])
-			}
-			if err := r.flush(); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	// Once the fold takes one batch it is done with the one before, so two are enough.
-	var batch, spare []eventlog.Record
-	hand := func() error {
-		select {
-		case batches <- batch:
-			batch, spare = spare[:0], batch
-		case <-ctx.Done():
-		}
-		return ctx.Err()
-	}
-	var failed error
-	for record, err := range records(reader(func(p []byte) (int, error) {
-		// A pipe may keep the read waiting, so what is known goes out first.
-		if err := hand(); err != nil {
-			return 0, err
-		}
-		n, err := file.Read(p)
-		progress.Done.Add(int64(n))
-		return n, err
-	})) {
-		if failed = err; err == nil {
-			batch = append(batch, record)
-		}
-	}
-	failed = cmp.Or(hand(), failed)
-	close(batches)
-	return r.end(cmp.Or(folding.Wait(), failed))
+	events := export.NewReader(progressReader{file, progress}, flow.Routes)
+	summary, err := newReplayer(flow, out).run(events.Records(ctx), func(eventlog.Position) {})
+	summary.File = events.Report
+	return summary, err
 }
 
-type reader func([]byte) (int, error)
+// progressReader counts the bytes that have been read as done.
+type progressReader struct {
+	file     io.Reader
+	progress *Progress
+}
 
-func (r reader) Read(p []byte) (int, error) { return r(p) }
+func (r progressReader) Read(p []byte) (int, error) {
+	n, err := r.file.Read(p)
+	r.progress.Done.Add(int64(n))
+	return n, err
+}
 
 type replayer struct {
 	Summary
@@ -113,6 +76,24 @@ type replayer struct {
 
 func newReplayer(flow pipe.Flow, out io.Writer) *replayer {
 	return &replayer{routes: flow.Routes, fold: flow.Fold(statemachine.Counts{}), seen: survey.New(flow.Routes), out: out}
+}
+
+// run folds the records, and calls reached with the position of each.
+func (r *replayer) run(records iter.Seq2[eventlog.Record, error], reached func(eventlog.Position)) (Summary, error) {
+	for record, err := range records {
+		if err != nil {
+			return r.end(err)
+		}
+		reached(record.Position)
+		r.take(&record)
+		if r.lines.Len() < bufferSize {
+			continue
+		}
+		if err := r.flush(); err != nil {
+			return r.Summary, err
+		}
+	}
+	return r.end(nil)
 }
 
 func (r *replayer) take(record *eventlog.Record) {
@@ -146,6 +127,7 @@ func (s Summary) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s: %d staged, %d released, %d pulled; %s; %d in transit at the end\n",
 		count(s.Events, "event"), s.Staged, s.Released, s.Pulls, count(s.Outputs, "output"), s.InTransit())
+	text.WriteString(s.File.String())
 	if s.Unreadable > 0 {
 		fmt.Fprintf(&text, "%s not counted: a route tests the data, which is missing or not a JSON object\n", count(s.Unreadable, "event"))
 	} else if s.Counts == (statemachine.Counts{}) {

@@ -1,0 +1,292 @@
+package export
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
+)
+
+const (
+	// maxRecord is the size of the largest record in a file, and of the largest event in EventStoreDB.
+	maxRecord = 16 << 20
+	// readSize is how much is read at a time.
+	readSize = 64 << 10
+)
+
+var errTooLarge = errors.New("the record is larger than 16 MiB, or is never closed")
+
+// badRecord ends a file early, but casts no doubt on the records before it.
+type badRecord struct {
+	line  uint64
+	cause error
+}
+
+func (b *badRecord) Error() string { return fmt.Sprintf("line %d: %v", b.line, b.cause) }
+
+func (b *badRecord) Unwrap() error { return b.cause }
+
+// text hands a file to the JSON decoder, which knows neither lines nor limits.
+type text struct {
+	ctx  context.Context
+	from io.Reader
+	// ahead is what has been read from offset on, which is on this line.
+	ahead  bytes.Buffer
+	offset int64
+	line   uint64
+}
+
+func (t *text) Read(p []byte) (int, error) {
+	if err := t.ctx.Err(); err != nil {
+		return 0, err
+	}
+	if t.ahead.Len() > maxRecord {
+		return 0, errTooLarge
+	}
+	n, err := t.from.Read(p[:min(len(p), readSize)])
+	t.ahead.Write(p[:n])
+	return n, err
+}
+
+// advance moves on to an offset that has been read.
+func (t *text) advance(offset int64) {
+	passed := t.ahead.Next(int(offset - t.offset))
+	t.line += uint64(bytes.Count(passed, []byte("\n")))
+	t.offset = offset
+}
+
+// decoder walks through the records of a file.
+type decoder struct {
+	json   *jsontext.Decoder
+	text   *text
+	routes *junction.Table
+	take   func(*entry) error
+	// record, event and link are a record's own members, and those of the objects that a client wraps in it.
+	record, event, link fields
+	keys                keyCache
+	entry               entry
+	records, feeds      uint64
+}
+
+// decode calls take with each record of the file. The entry and its bytes are valid only during the call.
+func decode(ctx context.Context, file io.Reader, routes *junction.Table, take func(*entry) error) error {
+	utf8 := transform.NewReader(bufio.NewReaderSize(file, readSize), unicode.BOMOverride(transform.Nop))
+	d := decoder{text: &text{ctx: ctx, from: utf8, line: 1}, routes: routes, take: take, keys: keyCache{}}
+	d.json = jsontext.NewDecoder(d.text, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	for {
+		d.text.advance(d.json.InputOffset())
+		var err error
+		switch d.json.PeekKind() {
+		case '[':
+			err = d.list(0)
+		case '{':
+			err = d.object(0)
+		default:
+			_, err = d.json.ReadValue()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			err = d.noObject(err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// list reads an array of records, which is the given feed's or none's.
+func (d *decoder) list(feed uint64) error {
+	if err := d.delimiter(); err != nil {
+		return err
+	}
+	for {
+		d.text.advance(d.json.InputOffset())
+		switch d.json.PeekKind() {
+		case ']':
+			return d.delimiter()
+		case '{':
+			if err := d.object(feed); err != nil {
+				return err
+			}
+		default:
+			_, err := d.json.ReadValue()
+			return d.noObject(err)
+		}
+	}
+}
+
+// delimiter reads a bracket or a brace.
+func (d *decoder) delimiter() error {
+	_, err := d.json.ReadToken()
+	return d.invalid(err)
+}
+
+// object reads a record, or an object that holds a list of them.
+func (d *decoder) object(feed uint64) error {
+	if err := d.delimiter(); err != nil {
+		return err
+	}
+	d.text.advance(d.json.InputOffset() - 1)
+	d.record.reset()
+	d.event.reset()
+	d.link.reset()
+	for d.json.PeekKind() != '}' {
+		key, err := d.key()
+		if err != nil {
+			return err
+		}
+		kind := d.json.PeekKind()
+		switch {
+		case key.field == eventField && kind == '{':
+			err = d.wrapped(&d.event)
+		case key.field == linkField && kind == '{':
+			err = d.wrapped(&d.link)
+		case key.field.isList() && kind == '[' && d.record.eventType.empty() && feed == 0:
+			return d.page(key)
+		default:
+			err = d.member(&d.record, key)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := d.delimiter(); err != nil {
+		return err
+	}
+	if d.json.InputOffset()-d.text.offset > maxRecord {
+		return d.bad(errTooLarge)
+	}
+	return d.finish(feed)
+}
+
+// page reads the list of records that comes next, and the rest of the object that holds it.
+func (d *decoder) page(list key) error {
+	var feed uint64
+	if list.field == entriesField {
+		d.feeds++
+		feed = d.feeds
+	}
+	if err := d.list(feed); err != nil {
+		return err
+	}
+	for d.json.PeekKind() != '}' {
+		key, err := d.key()
+		if err != nil {
+			return err
+		}
+		if key.field == typeField {
+			return d.bad(eventlog.Problemf("rename one of them", "%.40q makes this a list of events, but %.40q makes it one event", list.name, key.name))
+		}
+		if err := d.json.SkipValue(); err != nil {
+			return d.invalid(err)
+		}
+	}
+	return d.delimiter()
+}
+
+// wrapped reads an event that lies inside the record.
+func (d *decoder) wrapped(into *fields) error {
+	into.reset()
+	if err := d.delimiter(); err != nil {
+		return err
+	}
+	for d.json.PeekKind() != '}' {
+		key, err := d.key()
+		if err != nil {
+			return err
+		}
+		if err := d.member(into, key); err != nil {
+			return err
+		}
+	}
+	return d.delimiter()
+}
+
+func (d *decoder) key() (key, error) {
+	quoted, err := d.json.ReadValue()
+	if err != nil {
+		return key{}, d.invalid(err)
+	}
+	return d.keys.find(quoted), nil
+}
+
+func (d *decoder) member(into *fields, key key) error {
+	value, err := d.json.ReadValue()
+	if err != nil {
+		return d.invalid(err)
+	}
+	into.set(key, value)
+	return nil
+}
+
+// finish hands over the record whose members have been read.
+func (d *decoder) finish(feed uint64) error {
+	found := d.record.unwrap(&d.event, &d.link)
+	if found.fault != nil {
+		return d.bad(found.fault)
+	}
+	if found.eventType.empty() {
+		return d.bad(errors.New(`the record has no "type" or "eventType"`))
+	}
+	d.records++
+	d.entry = found.entry()
+	d.entry.line = d.text.line
+	d.entry.number = d.records
+	d.entry.feed = feed
+	if err := found.checkComplete(&d.entry, d.routes); err != nil {
+		// The records before this one have the same gap, so this is no bad record: none may be folded.
+		return fmt.Errorf("line %d: %w", d.text.line, err)
+	}
+	d.text.advance(d.json.InputOffset())
+	return d.take(&d.entry)
+}
+
+func (d *decoder) bad(cause error) error {
+	return &badRecord{line: d.text.line, cause: cause}
+}
+
+// invalid words an error of the JSON decoder, if there is one.
+func (d *decoder) invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, errTooLarge) {
+		return d.bad(errTooLarge)
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return d.bad(errors.New("the record is never closed"))
+	}
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return d.bad(fmt.Errorf("the record is not valid JSON: %w", syntax.Err))
+	}
+	return err
+}
+
+// noObject describes what stands where a record should begin. err is from reading it.
+func (d *decoder) noObject(err error) error {
+	if _, syntax := errors.AsType[*jsontext.SyntacticError](err); err != nil && !syntax {
+		return d.invalid(err)
+	}
+	ahead := d.text.ahead.Bytes()
+	rest := bytes.TrimLeft(ahead, " \t\r\n,")
+	if len(rest) == 0 && errors.Is(err, io.ErrUnexpectedEOF) {
+		return d.bad(errors.New("the file ends before its array does"))
+	}
+	if len(rest) == 0 || rest[0] == '{' || rest[0] == ']' {
+		return d.bad(eventlog.Problemf("write one record a line with no commas, or a JSON array with a comma between each two",
+			"a comma or a bracket is missing or out of place"))
+	}
+	d.text.advance(d.text.offset + int64(len(ahead)-len(rest)))
+	// The decoder stops at the first wrong byte, and the rest of the line may be unread.
+	line, _ := bufio.NewReader(io.MultiReader(&d.text.ahead, d.text.from)).ReadSlice('\n')
+	return d.bad(fmt.Errorf(`expected a JSON object such as {"type":"ConsensusReached"}, found %.40q`, bytes.TrimSpace(line)))
+}
