@@ -281,11 +281,11 @@ func (d *decoder) noObject(err error) error {
 	if len(rest) == 0 && errors.Is(err, io.ErrUnexpectedEOF) {
 		return d.bad(errors.New("the file ends before its array does"))
 	}
+	d.text.advance(d.text.offset + int64(len(ahead)-len(rest)))
 	if len(rest) == 0 || rest[0] == '{' || rest[0] == ']' {
 		return d.bad(eventlog.Problemf("write one record a line with no commas, or a JSON array with a comma between each two",
 			"a comma or a bracket is missing or out of place"))
 	}
-	d.text.advance(d.text.offset + int64(len(ahead)-len(rest)))
 	// The decoder stops at the first wrong byte, and the rest of the line may be unread.
 	line, _ := bufio.NewReader(io.MultiReader(&d.text.ahead, d.text.from)).ReadSlice('\n')
 	return d.bad(fmt.Errorf(`expected a JSON object such as {"type":"ConsensusReached"}, found %.40q`, bytes.TrimSpace(line)))
