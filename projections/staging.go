@@ -3,12 +3,9 @@ package projections
 import (
 	"context"
 	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/google/uuid"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
@@ -30,13 +27,35 @@ type Staging struct {
 	// Outputs of OutputType become Stage, and the Receptioned events of Requests become Package.
 	Outputs, OutputType, Requests string
 	Target                        string
+	// Start counts only where no earlier junction of the node tells where to go on.
+	Start StagingStart
 }
 
-// ErrTaken is a staging junction that cannot be installed without a repeat, a loss or a fault.
-var ErrTaken = errors.New("the staging junction cannot be installed")
+// StagingStart is where a staging junction begins. The zero value leaves that
+// open, and Install then fails with [ErrStartNeeded] if the choice matters.
+type StagingStart string
+
+const (
+	// StartAtBeginning passes on every request and output that the store holds.
+	StartAtBeginning StagingStart = "beginning"
+	// StartNow passes on only those that are written after the installation.
+	StartNow StagingStart = "now"
+)
+
+var (
+	// ErrTaken is a staging junction that cannot be installed without a repeat, a loss or a fault.
+	ErrTaken = errors.New("the staging junction cannot be installed")
+	// ErrStartNeeded is a staging junction that cannot tell whether the requests in the store have been served.
+	ErrStartNeeded = errors.New("the staging junction needs a start")
+)
+
+const (
+	remedyNewInput = "install it with a new --staging-input, where it goes on from the last event passed on"
+	remedyReplace  = "run `detecting-tension uninstall --staging` and " + remedyNewInput
+)
 
 // revisions has one for each source.
-type revisions struct{ Outputs, Requests uint64 }
+type revisions struct{ outputs, requests uint64 }
 
 // definition leaves from out of the hash, since the same settings must find the same projection later.
 func (s Staging) definition(from revisions) Definition {
@@ -45,7 +64,7 @@ func (s Staging) definition(from revisions) Definition {
 	family := s.ledger() + "-"
 	return Definition{
 		Name:   family + hash(script),
-		Script: fmt.Sprintf("var from = {outputs: %d, requests: %d};\n%s", from.Outputs, from.Requests, script),
+		Script: fmt.Sprintf("var from = {outputs: %d, requests: %d};\n%s", from.outputs, from.requests, script),
 		Target: s.Target,
 		family: family,
 	}
@@ -54,68 +73,19 @@ func (s Staging) definition(from revisions) Definition {
 // Name is the projection's.
 func (s Staging) Name() string { return s.definition(revisions{}).Name }
 
-// ledger names the stream that lists the node's targets. It outlives their projections.
-func (s Staging) ledger() string { return "detecting_tension_staging-" + s.Node }
-
-type ledgerEntry struct {
-	Format int    `json:"format"`
-	Target string `json:"target"`
-}
-
 // Install gets the junction running. It changes nothing about one that runs
 // already, and refuses with [ErrTaken] if there is another, or the target has been written to.
 func (s Staging) Install(ctx context.Context, log eventlog.Log) error {
-	d := s.definition(revisions{})
-	// In this order, what a simultaneous install emits is not taken for a stranger's.
-	written, err := log.Next(ctx, s.Target)
-	if err != nil {
-		return fmt.Errorf("looking at %q: %w", s.Target, err)
+	definition := s.definition(revisions{})
+	if err := s.createIfMissing(ctx, log); err != nil {
+		return definition.explain(err)
 	}
-	listed, err := log.Projections(ctx)
-	if err != nil {
-		return d.explain(err)
-	}
-	const replace = "install it with a new --staging-input, where it goes on from the last event passed on"
-	installed := false
-	for _, projection := range listed {
-		if projection.Name == d.Name {
-			installed = true
-		} else if d.related(projection.Name) {
-			return eventlog.Problemf("keep that one, or run `detecting-tension uninstall --staging` and "+replace,
-				"%w: %q is there, from other settings or another release", ErrTaken, projection.Name)
-		} else if err := s.apartFrom(ctx, log, projection.Name); err != nil {
-			return err
-		}
-	}
-	if !installed {
-		if written > 0 {
-			return eventlog.Problemf(replace, "%w: %q has been written to, and the server lets no new projection go on with it", ErrTaken, s.Target)
-		}
-		if err := s.create(ctx, log); err != nil {
-			return d.explain(err)
-		}
-	}
-	err = d.Install(ctx, neverCreating{log})
-	remedy := "run `detecting-tension uninstall --staging` and " + replace
-	if fault, ok := errors.AsType[lastingFault](err); ok && !fault.TooSlow() {
-		return &eventlog.Problem{Cause: fault, Remedy: remedy}
+	err := definition.Install(ctx, neverCreating{log})
+	if fault, ok := errors.AsType[lastingFault](err); ok && !fault.faultedBy(reasonTooSlow, reasonWritesFailed) {
+		return &eventlog.Problem{Cause: fault, Remedy: remedyReplace}
 	}
 	if errors.Is(err, errForeignEvent) {
-		return &eventlog.Problem{Cause: err, Remedy: remedy}
-	}
-	return err
-}
-
-// apartFrom refuses another node's staging junction with the same target, which may not have emitted yet.
-func (s Staging) apartFrom(ctx context.Context, log eventlog.Reader, projection string) error {
-	ledger := projection[:max(0, len(projection)-len("-")-hashLength)]
-	if !strings.HasPrefix(ledger, Staging{}.ledger()) {
-		return nil
-	}
-	record, _, err := eventlog.Last(ctx, log, ledger)
-	var entry ledgerEntry
-	if json.Unmarshal(record.Data, &entry) == nil && entry.Target == s.Target {
-		return eventlog.Problemf("give each node its own --staging-input", "%w: %q emits to %q", ErrTaken, projection, s.Target)
+		return &eventlog.Problem{Cause: err, Remedy: remedyReplace}
 	}
 	return err
 }
@@ -127,63 +97,113 @@ func (neverCreating) CreateProjection(context.Context, string, string) error {
 	return eventlog.ErrNoSuchProjection
 }
 
-func (s Staging) create(ctx context.Context, log eventlog.Log) error {
-	var from revisions
-	after, err := s.passedOn(ctx, log)
-	if err == nil && after != (eventlog.Position{}) {
-		if from.Outputs, err = firstAfter(ctx, log, s.Outputs, after); err == nil {
-			from.Requests, err = firstAfter(ctx, log, s.Requests, after)
-		}
+func (s Staging) createIfMissing(ctx context.Context, log eventlog.Log) error {
+	// The target is looked at first. Otherwise another process could create the
+	// junction in between, and what that emits would pass for another writer's.
+	written, err := log.Next(ctx, s.Target)
+	if errors.Is(err, eventlog.ErrTombstoned) {
+		return eventlog.Problemf(remedyReplace, "%w: %q: %w", ErrTaken, s.Target, err)
 	}
+	if err != nil {
+		return fmt.Errorf("looking at %q: %w", s.Target, err)
+	}
+	finding, err := find(ctx, log, s.Name())
+	if err != nil || !finding.Missing() {
+		return err
+	}
+	if err := s.refuseRivals(ctx, log); err != nil {
+		return err
+	}
+	if written > 0 {
+		return eventlog.Problemf(remedyNewInput, "%w: %q has been written to, and the server lets no new projection go on with it", ErrTaken, s.Target)
+	}
+	return s.create(ctx, log)
+}
+
+// refuseRivals refuses the node's other staging junction, and another node's with the same target.
+func (s Staging) refuseRivals(ctx context.Context, log eventlog.Log) error {
+	definition := s.definition(revisions{})
+	listed, err := definition.list(ctx, log)
 	if err != nil {
 		return err
 	}
-	entry, _ := json.Marshal(ledgerEntry{1, s.Target}) // A string always encodes.
-	if _, err := log.Append(ctx, s.ledger(), eventlog.Any, eventlog.Event{ID: uuid.New(), Type: "StagingJunctionInstalled", JSON: true, Data: entry}); err != nil {
-		return err
-	}
-	d := s.definition(from)
-	if err := log.CreateProjection(ctx, d.Name, d.Script); !errors.Is(err, eventlog.ErrExists) {
-		return err
+	for _, projection := range listed {
+		if projection.Name == definition.Name || !strings.HasPrefix(projection.Name, ledgerPrefix) {
+			continue
+		}
+		if definition.related(projection.Name) {
+			return eventlog.Problemf("keep that one, or "+remedyReplace,
+				"%w: %q is there, from other settings or another release", ErrTaken, projection.Name)
+		}
+		// The other node's junction may not have emitted yet, so only its ledger tells.
+		target, err := recordedTarget(ctx, log, projection.Name)
+		if err != nil {
+			return err
+		}
+		if target == s.Target {
+			return eventlog.Problemf("give each node its own --staging-input", "%w: %q emits to %q", ErrTaken, projection.Name, s.Target)
+		}
 	}
 	return nil
 }
 
-// passedOn is the position of the last event that an earlier junction of the node passed on, or zero.
-func (s Staging) passedOn(ctx context.Context, log eventlog.Log) (eventlog.Position, error) {
-	newestFirst := eventlog.Range{From: eventlog.End, Backwards: true}
-	unknown := func(why string, args ...any) error {
-		return eventlog.Problemf(fmt.Sprintf("to pass on all of history again, delete the stream %q", s.ledger()),
-			"%w: %s, so it cannot tell what was passed on", ErrTaken, fmt.Sprintf(why, args...))
+func (s Staging) create(ctx context.Context, log eventlog.Log) error {
+	after, err := s.startingPoint(ctx, log)
+	if err != nil {
+		return err
 	}
-	for record, err := range log.Read(ctx, s.ledger(), newestFirst) {
-		var entry ledgerEntry
-		if err != nil {
-			return eventlog.Position{}, err
-		} else if json.Unmarshal(record.Data, &entry) != nil || entry.Format != 1 {
-			return eventlog.Position{}, unknown("%s has an unknown format", record.Locator())
-		}
-		written, err := log.Next(ctx, entry.Target)
-		if err != nil && !errors.Is(err, eventlog.ErrTombstoned) {
-			return eventlog.Position{}, err
-		} else if err == nil && written == 0 {
-			continue
-		}
-		// An event without a stamp was appended by hand, which is what faults a junction.
-		for emitted, err := range log.Read(ctx, entry.Target, newestFirst) {
-			var stamp struct {
-				Commit  uint64 `json:"$c"`
-				Prepare uint64 `json:"$p"`
-			}
-			if err != nil && !errors.Is(err, eventlog.ErrTombstoned) {
-				return eventlog.Position{}, err
-			} else if json.Unmarshal(emitted.Metadata, &stamp) == nil && stamp.Commit > 0 {
-				return eventlog.Position(stamp), nil
-			}
-		}
-		return eventlog.Position{}, unknown("the events of the last junction's stream, %q, are gone", entry.Target)
+	from, err := s.revisionsAfter(ctx, log, after)
+	if err != nil {
+		return err
 	}
-	return eventlog.Position{}, nil
+	// The entry comes first, so that no crash leaves a junction that its successor does not know of.
+	entry := ledgerEntry{Format: ledgerFormat, Target: s.Target, After: after}
+	if err := s.record(ctx, log, typeInstalled, entry); err != nil {
+		return err
+	}
+	definition := s.definition(from)
+	err = log.CreateProjection(ctx, definition.Name, definition.Script)
+	if errors.Is(err, eventlog.ErrExists) {
+		return nil
+	}
+	if errors.Is(err, eventlog.ErrDenied) {
+		// Left standing, the entry would overrule the start that an administrator gives later.
+		return errors.Join(err, s.record(ctx, log, typeRefused, entry))
+	}
+	return err
+}
+
+// startingPoint is the position after which a new junction passes events on.
+func (s Staging) startingPoint(ctx context.Context, log eventlog.Log) (eventlog.Position, error) {
+	after, err := s.passedOn(ctx, log)
+	unknown, isUnknown := errors.AsType[unknownPast](err)
+	if !isUnknown {
+		return after, err
+	}
+	switch s.Start {
+	case StartAtBeginning:
+		return eventlog.Position{}, nil
+	case StartNow:
+		return eventlog.Head(ctx, log)
+	}
+	requests, err := log.Next(ctx, s.Requests)
+	if err != nil || requests == 0 {
+		return eventlog.Position{}, err
+	}
+	return eventlog.Position{}, eventlog.Problemf("add --start now to pass on only what comes from now on, or --start beginning to pass on the old requests too",
+		"%w: %q already has events (%d), and %w", ErrStartNeeded, s.Requests, requests, unknown)
+}
+
+func (s Staging) revisionsAfter(ctx context.Context, log eventlog.Log, after eventlog.Position) (revisions, error) {
+	if after == (eventlog.Position{}) {
+		return revisions{}, nil
+	}
+	outputs, err := firstAfter(ctx, log, s.Outputs, after)
+	if err != nil {
+		return revisions{}, err
+	}
+	requests, err := firstAfter(ctx, log, s.Requests, after)
+	return revisions{outputs: outputs, requests: requests}, err
 }
 
 // firstAfter is the revision of a stream's first event after a position, which may be still to come.

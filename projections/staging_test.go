@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -48,7 +49,12 @@ func (w *stagingWorld) uninstall() {
 }
 
 func (w *stagingWorld) write(stream, eventType, body string) {
+	w.writeWith(stream, eventType, body, "")
+}
+
+func (w *stagingWorld) writeWith(stream, eventType, body, metadata string) {
 	event := eventlog.Event{ID: uuid.New(), Type: eventType, JSON: json.Valid([]byte(body)) && !strings.Contains(body, "[[["), Data: []byte(body)}
+	event.Metadata = []byte(metadata)
 	_, err := w.log.Append(w.ctx, stream, eventlog.Any, event)
 	require.NoError(w.t, err)
 }
@@ -91,6 +97,7 @@ func TestStagingMergesInCommitOrder(t *testing.T) {
 		w.play("1T23")
 		w.write(w.Requests, "Tensed", "{}")
 		w.write(w.Requests+"_v2", "Receptioned", `{"contents":9}`)
+		w.Start = projections.StartAtBeginning
 		var both errgroup.Group
 		both.Go(w.install)
 		both.Go(w.install)
@@ -140,6 +147,8 @@ func TestStagingPassesNothingOnTwice(t *testing.T) {
 		w.Target = first + "_5"
 		require.ErrorContains(t, w.install(), "cannot tell what was passed on")
 		require.NoError(t, w.log.Delete(w.ctx, "detecting_tension_staging-"+w.Node))
+		require.ErrorIs(t, w.install(), projections.ErrStartNeeded)
+		w.Start = projections.StartAtBeginning
 		require.NoError(t, w.install())
 		w.await("1T2T34T")
 	})
@@ -168,12 +177,12 @@ func TestStagingIsNeverCalledRunningWhenItCannotEmit(t *testing.T) {
 func TestStagingNeverAltersContents(t *testing.T) {
 	nested := func(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
 	values := []string{
-		`null`, `false`, `""`, `{"a":[1,{"b":-2.50}],"__proto__":{"c":1},"toJSON":1,"length":0}`, nested(63),
+		`null`, `false`, `["a","b"]`, `[-0.5,1e-05,",]"]`, `""`, `{"a":[1,{"b":-2.50}],"__proto__":{"c":1},"toJSON":1,"length":0}`, nested(63),
 		`[9007199254740991,-9007199254740991,1000000000000000,1e21,0.30000000000000004,2.2250738585072014e-308,1.50000000000000000]`,
 		`"9007199254740993 \" 9007199254740993"`, `{"é😀\ud83d\ude00":"\\ud800 \u0000 <\/` + "\u2028\u2029" + `"}`,
 		`"` + strings.Repeat("x", 65000) + `"`,
 	}
-	raws := []string{``, `null`, `[]`, `"text"`, `{"tag":"Receptioned"}`, `not JSON`, strings.Repeat("\x00", 100_000)}
+	raws := []string{``, `null`, `[]`, `"text"`, `{"tag":"Receptioned"}`, `not JSON`, `{"contents":"\u12`, `{"contents":[1,]}`, `{"contents":1.}`, `{"contents":-01}`, strings.Repeat("\x00", 100_000)}
 	for _, contents := range []string{
 		`9007199254740992`, `{"id":9007199254740993}`, `["\\",-18446744073709551615]`, `0.1234567890123456789`, `9007199254740993.0`,
 		`1e999`, `1E-999`, `"\ud800"`, `"\uDC00"`, `{"\\ud800\udc00":1}`, `"` + strings.Repeat("x", 70000) + `"`, "[" + strings.Repeat("0.30000000000000004,", 1001) + "1]",
@@ -209,5 +218,123 @@ func TestStagingNeverAltersContents(t *testing.T) {
 				assert.Nil(t, got.Contents, i)
 			}
 		}
+	})
+}
+
+func TestStagingAsksWhereToStartIfRequestsExist(t *testing.T) {
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		w.play("1T2")
+		err := w.install()
+		require.ErrorIs(t, err, projections.ErrStartNeeded)
+		require.ErrorContains(t, err, "--start now")
+
+		// An attempt that the server refused has fixed no start.
+		w.Start = projections.StartAtBeginning
+		require.ErrorIs(t, w.Install(w.ctx, mayNotCreate{w.log}), eventlog.ErrDenied)
+		w.Start = projections.StartNow
+		require.NoError(t, w.install())
+
+		// A successor goes on from there, whatever its own start, though nothing was passed on.
+		w.uninstall()
+		w.play("3T")
+		w.Target += "_2"
+		require.NoError(t, w.install())
+		w.await("3T")
+		w.uninstall()
+		w.play("4")
+		w.Target += "_3"
+		w.Start = projections.StartAtBeginning
+		require.NoError(t, w.install())
+		w.await("4")
+	})
+}
+
+type mayNotCreate struct{ eventlog.Log }
+
+func (mayNotCreate) CreateProjection(context.Context, string, string) error {
+	return eventlog.ErrDenied
+}
+
+func TestStagingGoesOnFromAJunctionOfFormat1(t *testing.T) {
+	script, err := os.ReadFile("testdata/staging_format1.js")
+	require.NoError(t, err)
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		ledger := "detecting_tension_staging-" + w.Node
+		settings := fmt.Sprintf("var from = {outputs: 0, requests: 0};\nvar sources = {outputs: %q, outputType: %q, requests: %q};\nvar target = %q;\n\n",
+			w.Outputs, w.OutputType, w.Requests, w.Target)
+		w.write(ledger, "StagingJunctionInstalled", fmt.Sprintf(`{"format":1,"target":%q}`, w.Target))
+		require.NoError(t, w.log.CreateProjection(w.ctx, ledger+"-0123abcd", settings+string(script)))
+		w.play("1T")
+
+		require.ErrorContains(t, w.install(), "another release")
+		w.play("2")
+		w.await("1T2")
+
+		w.uninstall()
+		w.play("3T")
+		w.Target += "_2"
+		require.NoError(t, w.install())
+		w.play("4")
+		w.await("3T4")
+	})
+}
+
+func TestAStageCarriesTheLastStaged(t *testing.T) {
+	const last, none = `"lastStaged":{"stream":"s \"é\"","revision":0}`, `{"tag":"Stage"}`
+	cases := []struct{ output, stage string }{
+		{`{"tag":"Tensed",` + last + `}`, `{"tag":"Stage",` + last + `}`},
+		{`{` + last + `,"memory":"` + strings.Repeat("A", 200_000) + `"}`, `{"tag":"Stage",` + last + `}`},
+		{`{"tag":"Tensed"}`, none},
+		{`{"lastStaged":null}`, none},
+		{`{"lastStaged":{"stream":"s","revision":"1"}}`, none},
+		{`{"lastStaged":{"stream":"s","revision":9007199254740993}}`, none},
+		{`{"lastStaged":{"stream":"\u12`, none},
+		{``, none},
+	}
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		require.NoError(t, w.install())
+		for _, c := range cases {
+			w.write(w.Outputs, "Tensed", c.output)
+		}
+		for i, record := range w.emitted(len(cases)) {
+			assert.JSONEq(t, cases[i].stage, string(record.Data), i)
+		}
+	})
+}
+
+func TestStagingPassesTracesOn(t *testing.T) {
+	const all = `{"traceparent":"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01","tracestate":"a=\"é😀\"\\\n",` +
+		`"$traceId":"2020-01-01T00:00:00.000+01:00","$spanId":"0012e3"}`
+	cases := []struct{ metadata, trace string }{
+		{all, all},
+		{`{"traceparent":"","tracestate":1,"$traceId":null,"$spanId":["x"],"other":"x"}`, `{"traceparent":""}`},
+		{`{"traceparent":"\ud800","$spanId":"kept","$c":1}`, `{"$spanId":"kept"}`},
+		{`{"traceparent":"\u12`, `{}`},
+		{`"x"`, `{}`},
+		{``, `{}`},
+		{all, all},
+	}
+	eachStaging(t, func(t *testing.T, w *stagingWorld) {
+		require.NoError(t, w.install())
+		for _, c := range cases {
+			w.writeWith(w.Requests, "Receptioned", `{"contents":1}`, c.metadata)
+			w.writeWith(w.Outputs, "Tensed", "{}", c.metadata)
+		}
+		for i, record := range w.emitted(2 * len(cases)) {
+			var metadata map[string]json.RawMessage
+			require.NoError(t, json.Unmarshal(record.Metadata, &metadata))
+			for _, stamp := range []string{"$v", "$c", "$p", "$causedBy"} {
+				delete(metadata, stamp)
+			}
+			trace, err := json.Marshal(metadata)
+			require.NoError(t, err)
+			assert.JSONEq(t, cases[i/2].trace, string(trace), i)
+		}
+
+		// At a restart the server reads the last event's metadata back.
+		require.NoError(t, w.log.CommandProjection(w.ctx, w.Name(), eventlog.Disable))
+		require.NoError(t, w.install())
+		w.play("1")
+		assert.Equal(t, "Package", w.emitted(2*len(cases) + 1)[2*len(cases)].Type)
 	})
 }

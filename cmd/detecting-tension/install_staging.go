@@ -17,12 +17,14 @@ type stagingFlags struct {
 	Wanted       bool   `name:"staging" help:"Install the staging pipeline's junction instead."`
 	Requests     string `help:"With --staging, the stream of Receptioned events (default proposing_receptioning_output)." placeholder:"NAME"`
 	StagingInput string `help:"With --staging, the stream of Stage and Package events (default proposing_staging_input)." placeholder:"NAME"`
+
+	Start projections.StagingStart `help:"With --staging, where a node's first staging junction begins: beginning or now. Needed if requests exist." enum:",beginning,now" default:"" placeholder:"POINT"`
 }
 
 // refuseUnused refuses the flags that mean nothing without --staging.
 func (f stagingFlags) refuseUnused() error {
-	if f.Requests != "" || f.StagingInput != "" {
-		return wrongCallf("--requests and --staging-input need --staging")
+	if f.Requests != "" || f.StagingInput != "" || f.Start != "" {
+		return wrongCallf("--requests, --staging-input and --start need --staging")
 	}
 	return nil
 }
@@ -33,6 +35,7 @@ func (f stagingFlags) install(ctx context.Context, app *app) error {
 		Node: node, Outputs: flow.OutputStream, OutputType: flow.OutputType,
 		Requests: junction.ForNode(cmp.Or(f.Requests, projections.DefaultRequests), node),
 		Target:   junction.ForNode(cmp.Or(f.StagingInput, projections.DefaultStagingInput), node),
+		Start:    f.Start,
 	}
 	for _, name := range []string{staging.Requests, staging.Target} {
 		if strings.HasPrefix(name, "$") || strings.HasSuffix(name, "*") {
