@@ -2,95 +2,63 @@
 // for a request, and prints a proposal when it is full or the flow is tensed.
 //
 //	go run ./examples/staging 'esdb://localhost:2113?tls=false' node_1
+//
+// Given a staging stream as a third argument, it also appends each proposal to that
+// stream as a LocalProposalStaged, and ignores a Tensed that such an event has made stale.
 package main
 
 import (
 	"bufio"
 	"context"
-	"fmt"
-	"io"
+	"errors"
 	"log"
 	"os"
-	"sync"
 
 	"github.com/detecting-tension/detecting-tension/eventlog/esdb"
 	"github.com/detecting-tension/detecting-tension/output"
 )
 
+const proposalSize = 5
+
 func main() {
-	if len(os.Args) != 3 {
-		log.Fatal("usage: staging URL NODE")
+	if err := run(context.Background(), os.Args[1:]); err != nil {
+		log.Fatal(err)
 	}
-	store, err := esdb.Parse(os.Args[1])
+}
+
+func run(ctx context.Context, args []string) error {
+	if len(args) != 2 && len(args) != 3 {
+		return errors.New("usage: staging URL NODE [STAGING_STREAM]")
+	}
+	store, err := esdb.Parse(args[0])
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
-	s := &staging{size: 5, out: os.Stdout}
-	ctx, stop := context.WithCancel(context.Background())
-	var following sync.WaitGroup
-	following.Go(func() {
-		if err := s.follow(ctx, output.Follower{Dial: store.Dial, Stream: output.StreamOf(os.Args[2])}); ctx.Err() == nil {
-			log.Fatal(err)
-		}
-	})
-	lines := bufio.NewScanner(os.Stdin)
-	for lines.Scan() {
-		s.request(lines.Text())
-	}
-	stop()
-	following.Wait()
-	if len(s.held) > 0 {
-		s.cut("the input has ended")
-	}
-	if err := lines.Err(); err != nil {
-		log.Fatal(err)
-	}
-}
-
-type staging struct {
-	size int
-	out  io.Writer
-
-	mu   sync.Mutex
-	held []string
-	// owed is a Tensed that found nothing to cut. A consensus that waits for a
-	// proposal will not pull again, so no other would come for the next request.
-	owed bool
-}
-
-// follow begins with the last Tensed there is, as it may still be owed. If it
-// is not, the price is one small proposal.
-func (s *staging) follow(ctx context.Context, follower output.Follower) error {
-	for _, err := range follower.Latest(ctx, output.FromStart()) {
+	s := &stager{size: proposalSize, out: os.Stdout}
+	if len(args) == 3 {
+		connection, err := store.Dial(ctx)
 		if err != nil {
 			return err
 		}
-		s.tensed()
+		defer connection.Close() //nolint:errcheck // Every append has been answered by then.
+		if err := s.writeTo(ctx, connection, args[2]); err != nil {
+			return err
+		}
 	}
-	return nil
+
+	// Whichever side ends first ends the program, since a read of the input cannot be cancelled.
+	ended := make(chan error, 2)
+	go func() { ended <- s.follow(ctx, output.Follower{Dial: store.Dial, Stream: output.StreamOf(args[1])}) }()
+	go func() { ended <- readRequests(ctx, s) }()
+	return <-ended
 }
 
-func (s *staging) tensed() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.owed = len(s.held) == 0; !s.owed {
-		s.cut("tensed")
+func readRequests(ctx context.Context, s *stager) error {
+	lines := bufio.NewScanner(os.Stdin)
+	for lines.Scan() {
+		if err := s.request(ctx, lines.Text()); err != nil {
+			return err
+		}
 	}
-}
-
-func (s *staging) request(text string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch s.held = append(s.held, text); {
-	case s.owed:
-		s.cut("tensed before")
-	case len(s.held) == s.size:
-		s.cut("full")
-	}
-}
-
-// cut is where a real pipeline would append LocalProposalStaged.
-func (s *staging) cut(why string) {
-	fmt.Fprintf(s.out, "proposal %q: %s\n", s.held, why)
-	s.held, s.owed = nil, false
+	return errors.Join(lines.Err(), s.flush(ctx))
 }
