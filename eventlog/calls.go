@@ -36,13 +36,17 @@ func ReadAll(ctx context.Context, log AllReader, after, through Position, prefix
 			return
 		}
 		for message, err := range log.SubscribeAll(ctx, after, prefixes) {
-			switch {
-			case err != nil:
+			if err != nil {
 				yield(Record{}, err)
 				return
-			case message.Kind == CaughtUp, message.Position.After(through):
+			}
+			if message.Kind == CaughtUp || message.Position.After(through) {
 				return
-			case message.Kind == Appeared && !yield(message.Record, nil), message.Position == through:
+			}
+			if message.Kind == Appeared && !yield(message.Record, nil) {
+				return
+			}
+			if message.Position == through {
 				return
 			}
 		}

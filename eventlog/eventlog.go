@@ -79,7 +79,8 @@ type AllReader interface {
 	// SubscribeAll yields, each once and however slowly the caller takes them,
 	// the records after a position whose stream begins with one of the prefixes.
 	// The position is zero, for the start, or one that this store gave out; its
-	// record may have been scavenged since. It ends only with an error.
+	// record may have been scavenged since. It ends only with an error. To have
+	// the record at a position too, take one from the position's Prepare.
 	SubscribeAll(ctx context.Context, after Position, prefixes []string) iter.Seq2[Message, error]
 }
 

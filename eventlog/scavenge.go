@@ -50,6 +50,7 @@ func storedTextSize(text string) int {
 // False proves nothing. Besides a scavenge, a gap can come from the unused end
 // of a chunk, an old TCP transaction, or records that $all does not show: those
 // of an election, and the checkpoints of a persistent subscription to $all.
+// [Elections.Adjoins] explains the first of these.
 func (r Record) Adjoins(next Position) bool {
 	if r.Position.Commit != r.Position.Prepare || next.Commit != next.Prepare {
 		return false

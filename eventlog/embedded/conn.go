@@ -31,7 +31,7 @@ func (s *Store) Dial(ctx context.Context) (eventlog.Log, error) {
 
 func (s *Store) connect() conn {
 	life, end := context.WithCancel(s.life)
-	return conn{s, life, end}
+	return conn{store: s, life: life, end: end}
 }
 
 func (c conn) Close() error {
@@ -49,13 +49,14 @@ func (c conn) alive(ctx context.Context) error {
 // inTxn runs one step of a call, through the store's view or update.
 func inTxn[T any](ctx context.Context, c conn, transact func(func(*txn) error) error, step func(*txn) (T, error)) (T, error) {
 	var result T
-	err := c.alive(ctx)
-	if err == nil {
-		err = transact(func(t *txn) (err error) {
-			result, err = step(t)
-			return err
-		})
+	if err := c.alive(ctx); err != nil {
+		return result, err
 	}
+	err := transact(func(t *txn) error {
+		var err error
+		result, err = step(t)
+		return err
+	})
 	return result, err
 }
 
@@ -84,7 +85,7 @@ func (p *proposal) add(limit int, events ...eventlog.Event) error {
 		p.size += event.Size()
 	}
 	if p.size > limit {
-		return eventlog.ErrTooLarge
+		return fmt.Errorf("%w: the limit is %d bytes", eventlog.ErrTooLarge, limit)
 	}
 	p.events = append(p.events, events...)
 	return nil
@@ -101,19 +102,20 @@ func (c conn) Next(ctx context.Context, name string) (uint64, error) {
 	})
 }
 
-func (c conn) delete(ctx context.Context, stream string, expected eventlog.Expected, forGood bool) (written, error) {
-	return inTxn(ctx, c, c.store.update, func(t *txn) (written, error) { return t.delete(stream, expected, forGood) })
+func (c conn) delete(ctx context.Context, stream string, expected eventlog.Expected, how deletion) (written, error) {
+	return inTxn(ctx, c, c.store.update, func(t *txn) (written, error) { return t.delete(stream, expected, how) })
 }
 
 func (c conn) Delete(ctx context.Context, stream string) error {
-	if _, err := c.delete(ctx, stream, eventlog.Any, false); !errors.Is(err, eventlog.ErrConflict) {
-		return err
+	_, err := c.delete(ctx, stream, eventlog.Any, softly)
+	if errors.Is(err, eventlog.ErrConflict) { // The stream is missing.
+		return nil
 	}
-	return nil
+	return err
 }
 
 func (c conn) Tombstone(ctx context.Context, stream string) error {
-	_, err := c.delete(ctx, stream, eventlog.Any, true)
+	_, err := c.delete(ctx, stream, eventlog.Any, forGood)
 	return err
 }
 
@@ -147,7 +149,7 @@ func (c conn) records(ctx context.Context, sc scan, refusal error) iter.Seq2[eve
 
 func (c conn) FirstAfter(ctx context.Context, after eventlog.Position, prefixes []string) (eventlog.Record, bool, error) {
 	match := func(r eventlog.Record) bool { return hasAnyPrefix(r.Stream, prefixes) }
-	return eventlog.First(c.records(ctx, scan{from: after.Commit + 1, left: 1, match: match}, after.Validate()))
+	return eventlog.First(c.records(ctx, scan{from: firstCommitAfter(after), left: 1, match: match}, after.Validate()))
 }
 
 func (c conn) SubscribeAll(ctx context.Context, after eventlog.Position, prefixes []string) iter.Seq2[eventlog.Message, error] {
@@ -155,7 +157,7 @@ func (c conn) SubscribeAll(ctx context.Context, after eventlog.Position, prefixe
 	if err := after.Validate(); err != nil {
 		return func(yield func(eventlog.Message, error) bool) { yield(eventlog.Message{}, err) }
 	}
-	return c.messages(ctx, scan{from: after.Commit + 1, left: unlimited, match: match, follow: true, window: pageRecords}, after)
+	return c.messages(ctx, scan{from: firstCommitAfter(after), left: unlimited, match: match, follow: true, window: pageRecords}, after)
 }
 
 func hasAnyPrefix(name string, prefixes []string) bool {
@@ -165,7 +167,8 @@ func hasAnyPrefix(name string, prefixes []string) bool {
 // messages flattens a scan that begins after the given position.
 func (c conn) messages(ctx context.Context, sc scan, after eventlog.Position) iter.Seq2[eventlog.Message, error] {
 	return func(yield func(eventlog.Message, error) bool) {
-		position, behind := after, sc.follow
+		position := after
+		owesCaughtUp := sc.follow
 		tell := func(kind eventlog.MessageKind, record eventlog.Record) bool {
 			if err := c.alive(ctx); err != nil {
 				yield(eventlog.Message{}, err)
@@ -187,8 +190,9 @@ func (c conn) messages(ctx context.Context, sc scan, after eventlog.Position) it
 			if p.mark != 0 && !tell(eventlog.Scanned, eventlog.Record{Position: at(p.mark)}) {
 				return
 			}
-			if behind && p.end {
-				if behind = false; !tell(eventlog.CaughtUp, eventlog.Record{Position: position}) {
+			if owesCaughtUp && p.end {
+				owesCaughtUp = false
+				if !tell(eventlog.CaughtUp, eventlog.Record{Position: position}) {
 					return
 				}
 			}

@@ -2,4 +2,4 @@ package embedded
 
 import "time"
 
-func WithScriptLimit(limit time.Duration) Option { return func(s *Store) { s.scriptLimit = limit } }
+func WithScriptTimeout(limit time.Duration) Option { return func(s *Store) { s.scriptTimeout = limit } }

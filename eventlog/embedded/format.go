@@ -37,15 +37,19 @@ const (
 const maxName = 32000
 
 func prepareFormat(tx *bbolt.Tx) error {
-	if format := tx.Bucket([]byte(formatBucket)); format != nil {
-		if format.Sequence() > formatVersion {
-			return fmt.Errorf("it has format %d, and this release reads up to %d: use a newer release", format.Sequence(), formatVersion)
-		}
-		if format.Sequence() < formatVersion {
-			return upgradeFormat(tx)
-		}
-		return nil
+	format := tx.Bucket([]byte(formatBucket))
+	switch {
+	case format == nil:
+		return createFormat(tx)
+	case format.Sequence() > formatVersion:
+		return fmt.Errorf("it has format %d, and this release reads up to %d: use a newer release", format.Sequence(), formatVersion)
+	case format.Sequence() < formatVersion:
+		return upgradeFormat(tx)
 	}
+	return nil
+}
+
+func createFormat(tx *bbolt.Tx) error {
 	if foreign, _ := tx.Cursor().First(); foreign != nil {
 		return fmt.Errorf("%s is some other program's database", fileName)
 	}
@@ -95,37 +99,50 @@ func cutField(from []byte) (field, rest []byte) {
 	return from[n:][:size], from[n:][size:]
 }
 
+// A record begins with its id, and these are the offsets of what follows. After
+// them come the stream, the type and the metadata, each behind its length, and then the data.
+const (
+	revisionOffset = 16
+	createdOffset  = 24
+	isJSONOffset   = 32
+	fixedSize      = 33
+)
+
 func encode(r eventlog.Record) []byte {
-	value := append(make([]byte, 0, 48+len(r.Stream)+r.Size()), r.ID[:]...)
-	value = binary.BigEndian.AppendUint64(value, r.Revision)
-	value = binary.BigEndian.AppendUint64(value, uint64(r.Created.UnixNano()))
-	value = append(value, 0)
+	value := make([]byte, fixedSize, r.StoredSize())
+	copy(value, r.ID[:])
+	binary.BigEndian.PutUint64(value[revisionOffset:], r.Revision)
+	binary.BigEndian.PutUint64(value[createdOffset:], uint64(r.Created.UnixNano()))
 	if r.JSON {
-		value[32] = 1
+		value[isJSONOffset] = 1
 	}
-	return append(appendField(appendField(appendField(value, r.Stream), r.Type), r.Metadata), r.Data...)
+	value = appendField(value, r.Stream)
+	value = appendField(value, r.Type)
+	value = appendField(value, r.Metadata)
+	return append(value, r.Data...)
 }
 
 // decode returns a record whose bytes are good only until the transaction ends.
 func decode(key, value []byte) eventlog.Record {
-	stream, rest := cutField(value[33:])
+	stream, rest := cutField(value[fixedSize:])
 	kind, rest := cutField(rest)
 	metadata, data := cutField(rest)
 	return eventlog.Record{
-		Event:    eventlog.Event{ID: uuid.UUID(value), Type: string(kind), JSON: value[32] == 1, Data: data, Metadata: metadata},
+		Event:    eventlog.Event{ID: uuid.UUID(value), Type: string(kind), JSON: value[isJSONOffset] == 1, Data: data, Metadata: metadata},
 		Stream:   string(stream),
-		Revision: binary.BigEndian.Uint64(value[16:]),
+		Revision: binary.BigEndian.Uint64(value[revisionOffset:]),
 		Position: at(ordinal(key)),
-		Created:  time.Unix(0, int64(binary.BigEndian.Uint64(value[24:]))).UTC(),
+		Created:  time.Unix(0, int64(binary.BigEndian.Uint64(value[createdOffset:]))).UTC(),
 	}
 }
 
 // seekBack moves to the greatest key that is not above the given one.
 func seekBack(cursor *bbolt.Cursor, key []byte) (found, value []byte) {
-	switch found, value = cursor.Seek(key); {
-	case found == nil:
+	found, value = cursor.Seek(key)
+	if found == nil {
 		return cursor.Last()
-	case bytes.Equal(found, key):
+	}
+	if bytes.Equal(found, key) {
 		return found, value
 	}
 	return cursor.Prev()

@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,73 +14,79 @@ import (
 
 // run feeds $all to the script until the connection ends or something fails.
 func (p *projection) run(c conn) {
-	status := "Faulted"
-	script := newScript(c.life, c.store.scriptLimit)
+	script := newScript(c.life, c.store.scriptTimeout)
 	defer script.close()
-	err := script.load(p.Query)
-	if err == nil {
-		status = "Faulted (Enabled)"
-		err = p.follow(c, script)
+	if err := script.load(p.definition.Query); err != nil {
+		p.fault(c, "Faulted", err)
+		return
 	}
-	if c.life.Err() == nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.status, p.reason = status, err.Error()
-	}
+	p.fault(c, "Faulted (Enabled)", p.follow(c, script))
 }
 
-// follow commits once a page, and not at all for a page that emits nothing.
+// fault records why a run has ended, unless it was halted.
+func (p *projection) fault(c conn, status string, cause error) {
+	if c.life.Err() != nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.status = status
+	p.reason = cause.Error()
+}
+
+// follow ends only with an error. It commits once a page, and not at all for a page that emits nothing.
 func (p *projection) follow(c conn, script *script) error {
 	reached := p.reached
 	saved := reached
-	save := func(emitted []emission) error {
-		err := c.store.update(func(t *txn) error {
-			return cmp.Or(p.emit(t, emitted), putValue(t, checkpointBucket, p.name, reached))
-		})
-		if err == nil {
-			saved = reached
-		}
-		return err
-	}
 	if err := script.restore(reached.State); err != nil {
 		return err
 	}
-	var failure error
-	for page, err := range c.pages(c.life, scan{from: reached.Position + 1, left: unlimited, follow: true}) {
+	for page, failure := range c.pages(c.life, scan{from: reached.Position + 1, left: unlimited, follow: true}) {
 		var emitted []emission
-		failure = err
-		for i := 0; i < len(page.records) && failure == nil; i++ {
-			record := page.records[i]
-			if emitted, failure = p.handle(script, record, emitted); failure == nil {
-				reached = checkpoint{record.Position.Commit, script.stateJSON}
+		for _, record := range page.records {
+			emitted, failure = p.handle(script, record, emitted)
+			if failure != nil {
+				break
 			}
+			reached = checkpoint{Position: record.Position.Commit, State: script.stateJSON}
 		}
 		if len(emitted) > 0 || failure != nil && reached != saved {
-			if err := save(emitted); err != nil {
+			if err := p.commit(c.store, emitted, reached); err != nil {
 				return err
 			}
+			saved = reached
 		}
 		p.mu.Lock()
 		p.reached = reached
 		p.mu.Unlock()
 		if failure != nil {
-			break
+			return failure
 		}
 	}
-	return failure
+	return errClosed
+}
+
+func (p *projection) commit(store *Store, emitted []emission, reached checkpoint) error {
+	return store.update(func(t *txn) error {
+		if err := p.emit(t, emitted); err != nil {
+			return err
+		}
+		return putValue(t.checkpoints, p.name, reached)
+	})
 }
 
 // handle adds to emitted all that the record causes, or nothing if it fails.
 func (p *projection) handle(script *script, cause eventlog.Record, emitted []emission) ([]emission, error) {
 	emissions, err := script.handle(cause)
-	if err == nil && len(emissions) > 0 && !p.Emit {
+	if err == nil && len(emissions) > 0 && !p.definition.Emit {
 		err = errors.New("'emit' is not allowed, as the projection was created without it")
 	}
 	if err != nil {
 		return emitted, fmt.Errorf("failed to process event %d@%s: %w", cause.Revision, cause.Stream, err)
 	}
 	for _, e := range emissions {
-		e.event.ID, e.event.Metadata = uuid.New(), p.stamp(cause, e)
+		e.event.ID = uuid.New()
+		e.event.Metadata = p.stamp(cause, e)
 		emitted = append(emitted, e)
 	}
 	return emitted, nil
@@ -90,10 +95,11 @@ func (p *projection) handle(script *script, cause eventlog.Record, emitted []emi
 // stamp is the metadata of an emitted event: who emitted it, and for what.
 func (p *projection) stamp(cause eventlog.Record, e emission) []byte {
 	stamp := fmt.Appendf(nil, `{"$v":"%d:%d:%d:4","$c":%d,"$p":%[4]d%s,"$causedBy":"%s"`,
-		p.ID, p.Epoch, p.Version, cause.Position.Commit, e.members, cause.ID)
-	if id := gjson.GetBytes(cause.Metadata, "$correlationId").String(); id != "" && !e.correlated && gjson.ValidBytes(cause.Metadata) {
+		p.definition.ID, p.definition.Epoch, p.definition.Version, cause.Position.Commit, e.members, cause.ID)
+	id := gjson.GetBytes(cause.Metadata, "$correlationId").String()
+	if id != "" && !e.correlated && gjson.ValidBytes(cause.Metadata) {
 		quoted, _ := json.Marshal(id) //nolint:errchkjson // A string always encodes.
-		stamp = append(append(stamp, `,"$correlationId":`...), quoted...)
+		stamp = fmt.Appendf(stamp, `,"$correlationId":%s`, quoted)
 	}
 	return append(stamp, '}')
 }
@@ -123,23 +129,28 @@ func (p *projection) claim(t *txn, s stream) error {
 	if s.last == deleted {
 		return fmt.Errorf("the stream '%s' is deleted. Cannot emit events to it", s.name)
 	}
-	if last, ok := t.record(s.name, s.last); ok && !s.hides(last) {
+	last, found := t.record(s.name, s.last)
+	if found && !s.hides(last) {
 		var id uint64
 		var epoch, version int64
 		owner := strings.NewReader(gjson.GetBytes(last.Metadata, "$v").String())
-		switch _, err := fmt.Fscanf(owner, "%d:%d:%d", &id, &epoch, &version); {
+		_, err := fmt.Fscanf(owner, "%d:%d:%d", &id, &epoch, &version)
+		switch {
 		case err != nil:
-			return fmt.Errorf("the '%s' stream managed by projection %d has been written to from the outside", s.name, p.ID)
-		case id != p.ID:
+			return fmt.Errorf("the '%s' stream managed by projection %d has been written to from the outside", s.name, p.definition.ID)
+		case id != p.definition.ID:
 			//nolint:staticcheck // Clients know this fault by its first words.
-			return fmt.Errorf("Multiple projections emitting to the same stream detected: '%s' belongs to projection %d, not %d", s.name, id, p.ID)
-		case version >= p.Epoch:
+			return fmt.Errorf("Multiple projections emitting to the same stream detected: '%s' belongs to projection %d, not %d", s.name, id, p.definition.ID)
+		case version >= p.definition.Epoch:
 			return nil
 		}
 	}
-	_, err := putMetadata(t, s.name, struct {
-		eventlog.Retention
-		ACL struct{} `json:"$acl"`
-	}{Retention: eventlog.Retention{TruncateBefore: uint64(s.last + 1)}})
+	_, err := putMetadata(t, s.name, claimedMetadata{TruncateBefore: uint64(s.last + 1)})
 	return err
+}
+
+// claimedMetadata is what a projection writes over a stream's metadata.
+type claimedMetadata struct {
+	TruncateBefore uint64   `json:"$tb,omitempty"`
+	ACL            struct{} `json:"$acl"`
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"go.etcd.io/bbolt"
+
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
@@ -36,46 +38,53 @@ type checkpoint struct {
 
 // projection is one run of a definition. A command replaces it with another.
 type projection struct {
-	definition
-	name string
+	name       string
+	definition definition
 	// halt returns once the run has ended.
 	halt func()
 
-	mu             sync.Mutex
-	status, reason string
-	reached        checkpoint
+	mu      sync.Mutex
+	status  string
+	reason  string
+	reached checkpoint
 }
 
 // report is a projection at one moment.
 type report struct {
-	eventlog.Projection
-	definition
-	state string
+	listed     eventlog.Projection
+	definition definition
+	state      string
 }
 
 func (p *projection) report() report {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	listed := eventlog.Projection{Name: p.name, Status: p.status, Reason: p.reason, Position: at(p.reached.Position)}
-	return report{listed, p.definition, p.reached.State}
+	return report{
+		listed:     eventlog.Projection{Name: p.name, Status: p.status, Reason: p.reason, Position: at(p.reached.Position)},
+		definition: p.definition,
+		state:      p.reached.State,
+	}
 }
 
 func (s *Store) loadProjections() error {
 	definitions := map[string]definition{}
 	err := s.view(func(t *txn) error {
-		return t.Bucket([]byte(projectionBucket)).ForEach(func(name, value []byte) error {
+		return t.definitions.ForEach(func(name, value []byte) error {
 			var d definition
 			err := json.Unmarshal(value, &d)
 			definitions[string(name)] = d
 			return err
 		})
 	})
+	if err != nil {
+		return err
+	}
 	for name, d := range definitions {
-		if err == nil {
-			err = s.launch(name, d)
+		if err := s.launch(name, d); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // launch replaces the halted run of this name, if any.
@@ -83,17 +92,22 @@ func (s *Store) launch(name string, d definition) error {
 	p := &projection{definition: d, name: name, status: "Stopped", halt: func() {}}
 	s.projections[name] = p
 	err := s.view(func(t *txn) error {
-		if value := t.Bucket([]byte(checkpointBucket)).Get([]byte(name)); value != nil {
-			return json.Unmarshal(value, &p.reached)
+		value := t.checkpoints.Get([]byte(name))
+		if value == nil {
+			return nil
 		}
-		return nil
+		return json.Unmarshal(value, &p.reached)
 	})
 	if err != nil || !d.Enabled {
 		return err
 	}
 	c := s.connect()
 	var running sync.WaitGroup
-	p.status, p.halt = "Running", func() { c.end(); running.Wait() }
+	p.status = "Running"
+	p.halt = func() {
+		c.end()
+		running.Wait()
+	}
 	running.Go(func() { p.run(c) })
 	return nil
 }
@@ -111,44 +125,56 @@ func (c conn) manage(ctx context.Context, call func(*Store) error) error {
 	return call(c.store)
 }
 
-// redefine stores a projection's next version, and runs that.
-func (s *Store) redefine(name string, d definition) error {
-	old := s.projections[name]
-	if old != nil {
-		old.halt()
-	}
-	d.Version++
-	err := s.update(func(t *txn) (err error) {
-		definitions, key := t.Bucket([]byte(projectionBucket)), []byte(name)
-		if old == nil {
-			d.ID, err = definitions.NextSequence()
-		} else if d.Deleted || d.Epoch != old.Epoch {
-			err = t.Bucket([]byte(checkpointBucket)).Delete(key)
+// manageOne is manage for a call on a projection that must exist.
+func (c conn) manageOne(ctx context.Context, name string, call func(*projection) error) error {
+	return c.manage(ctx, func(s *Store) error {
+		p := s.projections[name]
+		if p == nil {
+			return fmt.Errorf("%q: %w", name, eventlog.ErrNoSuchProjection)
 		}
-		if err == nil {
-			_, err = putJSON(t, "$projections-"+name, "$ProjectionUpdated", d)
-		}
-		if d.Deleted {
-			return errors.Join(err, definitions.Delete(key))
-		}
-		return errors.Join(err, putValue(t, projectionBucket, name, d))
+		return call(p)
 	})
-	switch {
-	case err != nil && old != nil:
-		return errors.Join(err, s.launch(name, old.definition))
-	case err != nil || d.Deleted:
-		delete(s.projections, name)
-		return err
-	}
-	return s.launch(name, d)
 }
 
-func putValue[T definition | checkpoint](t *txn, bucket, name string, value T) error {
+// putDefinition stores a version of a projection, and logs it as a server does.
+func (t *txn) putDefinition(name string, d definition) error {
+	if _, err := putJSON(t, "$projections-"+name, "$ProjectionUpdated", d); err != nil {
+		return err
+	}
+	if d.Deleted {
+		return t.definitions.Delete([]byte(name))
+	}
+	return putValue(t.definitions, name, d)
+}
+
+func putValue[T definition | checkpoint](bucket *bbolt.Bucket, name string, value T) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return t.Bucket([]byte(bucket)).Put([]byte(name), data)
+	return bucket.Put([]byte(name), data)
+}
+
+// redefine stores a projection's next version, and runs that.
+func (s *Store) redefine(old *projection, d definition) error {
+	old.halt()
+	d.Version++
+	err := s.update(func(t *txn) error {
+		if d.Deleted || d.Epoch != old.definition.Epoch {
+			if err := t.checkpoints.Delete([]byte(old.name)); err != nil {
+				return err
+			}
+		}
+		return t.putDefinition(old.name, d)
+	})
+	if err != nil {
+		return errors.Join(err, s.launch(old.name, old.definition))
+	}
+	if d.Deleted {
+		delete(s.projections, old.name)
+		return nil
+	}
+	return s.launch(old.name, d)
 }
 
 func (c conn) CreateProjection(ctx context.Context, name, script string) error {
@@ -163,44 +189,57 @@ func (c conn) create(ctx context.Context, name, script string, emit bool) error 
 		if s.projections[name] != nil {
 			return fmt.Errorf("%q: %w", name, eventlog.ErrExists)
 		}
-		return s.redefine(name, definition{Query: script, Enabled: true, Emit: emit, Epoch: -1})
-	})
-}
-
-// change edits a copy of the projection's definition, and applies that.
-func (c conn) change(ctx context.Context, name string, edit func(*report) error) error {
-	return c.manage(ctx, func(s *Store) error {
-		if s.projections[name] == nil {
-			return fmt.Errorf("%q: %w", name, eventlog.ErrNoSuchProjection)
+		d := definition{Query: script, Enabled: true, Emit: emit, Version: 1, Epoch: -1}
+		err := s.update(func(t *txn) error {
+			var err error
+			d.ID, err = t.definitions.NextSequence()
+			if err != nil {
+				return err
+			}
+			return t.putDefinition(name, d)
+		})
+		if err != nil {
+			return err
 		}
-		r := s.projections[name].report()
-		if err := edit(&r); err != nil {
-			return fmt.Errorf("%q: %w", name, err)
-		}
-		return s.redefine(name, r.definition)
+		return s.launch(name, d)
 	})
 }
 
 func (c conn) CommandProjection(ctx context.Context, name string, command eventlog.Command) error {
-	return c.change(ctx, name, func(r *report) error {
+	return c.manageOne(ctx, name, func(p *projection) error {
+		d := p.definition
 		switch command {
-		case eventlog.Enable, eventlog.Disable, eventlog.Abort:
-			r.Enabled = command == eventlog.Enable
+		case eventlog.Enable:
+			d.Enabled = true
+		// A checkpoint is committed with what was emitted, so an abort has none to leave out.
+		case eventlog.Disable, eventlog.Abort:
+			d.Enabled = false
 		case eventlog.Reset:
-			r.Epoch = r.Version + 1
+			d.Epoch = d.Version + 1
 		case eventlog.Remove:
-			if r.Deleted = true; r.Running() {
-				return errRunning
+			if p.report().listed.Running() {
+				return fmt.Errorf("%q: %w", name, errRunning)
 			}
+			d.Deleted = true
 		default:
 			return fmt.Errorf("%w: no command %q", errInvalid, command)
 		}
-		return nil
+		return c.store.redefine(p, d)
 	})
 }
 
-func (c conn) reports(ctx context.Context) (reports []report, err error) {
-	err = c.manage(ctx, func(s *Store) error {
+func (c conn) report(ctx context.Context, name string) (report, error) {
+	var found report
+	err := c.manageOne(ctx, name, func(p *projection) error {
+		found = p.report()
+		return nil
+	})
+	return found, err
+}
+
+func (c conn) reports(ctx context.Context) ([]report, error) {
+	var reports []report
+	err := c.manage(ctx, func(s *Store) error {
 		for _, name := range slices.Sorted(maps.Keys(s.projections)) {
 			reports = append(reports, s.projections[name].report())
 		}
@@ -209,23 +248,16 @@ func (c conn) reports(ctx context.Context) (reports []report, err error) {
 	return reports, err
 }
 
+func (c conn) Projection(ctx context.Context, name string) (eventlog.Projection, error) {
+	found, err := c.report(ctx, name)
+	return found.listed, err
+}
+
 func (c conn) Projections(ctx context.Context) ([]eventlog.Projection, error) {
 	reports, err := c.reports(ctx)
 	var projections []eventlog.Projection
 	for _, r := range reports {
-		projections = append(projections, r.Projection)
+		projections = append(projections, r.listed)
 	}
 	return projections, err
-}
-
-func (c conn) Projection(ctx context.Context, name string) (eventlog.Projection, error) {
-	var found eventlog.Projection
-	err := c.manage(ctx, func(s *Store) error {
-		if s.projections[name] == nil {
-			return fmt.Errorf("%q: %w", name, eventlog.ErrNoSuchProjection)
-		}
-		found = s.projections[name].report().Projection
-		return nil
-	})
-	return found, err
 }

@@ -103,14 +103,14 @@ func TestFaults(t *testing.T) {
 
 func TestEndlessScript(t *testing.T) {
 	for _, script := range []string{`for (;;);`, forEach(`for (;;);`), forEach(`throw {toString() { for (;;); }}`)} {
-		f := open(t, t.TempDir(), embedded.WithoutSync(), embedded.WithScriptLimit(50*time.Millisecond))
+		f := open(t, t.TempDir(), embedded.WithoutSync(), embedded.WithScriptTimeout(50*time.Millisecond))
 		f.put("in", "A")
 		f.NoError(f.log.CreateProjection(t.Context(), "p", script))
 		f.Eventually(func() bool { return f.projection().Faulted() }, time.Minute, 5*time.Millisecond)
 		f.Contains(f.projection().Reason, "took too long", script)
 	}
 
-	f := open(t, t.TempDir(), embedded.WithoutSync(), embedded.WithScriptLimit(time.Hour))
+	f := open(t, t.TempDir(), embedded.WithoutSync(), embedded.WithScriptTimeout(time.Hour))
 	f.NoError(f.log.CreateProjection(t.Context(), "p", `for (;;);`))
 	f.NoError(f.log.CommandProjection(t.Context(), "p", eventlog.Disable))
 	f.True(f.projection().Stopped())

@@ -5,6 +5,9 @@ import (
 	"context"
 	"iter"
 	"math"
+	"slices"
+
+	"go.etcd.io/bbolt"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
@@ -29,7 +32,9 @@ type scan struct {
 	// follow waits at the end for more.
 	follow bool
 	// window is how many records may be passed over between two marks.
-	window, passed uint64
+	window uint64
+	// passed counts those since the last mark.
+	passed uint64
 }
 
 const unlimited = math.MaxUint64
@@ -44,62 +49,108 @@ type page struct {
 	missing bool
 }
 
+// next reads one page.
 func (sc *scan) next(t *txn) (page, error) {
-	var s stream
-	var prefix []byte
-	cursor, start := t.log.Cursor(), logKey(sc.from)
-	if sc.stream != "" {
-		if s = t.stream(sc.stream); s.last < 0 || s.last == deleted || s.softDeleted() {
-			return page{end: true, missing: true}, s.usable()
-		}
-		if sc.from == eventlog.End {
-			sc.from = uint64(s.last)
-		}
-		if !sc.backwards {
-			sc.from = max(sc.from, uint64(s.first))
-		}
-		cursor, start, prefix = t.index.Cursor(), indexKey(s.name, sc.from), indexPrefix(s.name)
+	if sc.stream == "" {
+		return sc.fill(t, stream{}, sc.walk(t.log.Cursor(), nil)), nil
 	}
-	key, value := cursor.Seek(start)
-	step := cursor.Next
-	if sc.backwards {
-		key, value = seekBack(cursor, start)
-		step = cursor.Prev
+	s := t.stream(sc.stream)
+	if s.last < 0 || s.last == deleted || s.softDeleted() {
+		return page{end: true, missing: true}, s.usable()
 	}
+	if sc.from == eventlog.End {
+		sc.from = uint64(s.last)
+	}
+	if !sc.backwards {
+		sc.from = max(sc.from, uint64(s.first))
+	}
+	return sc.fill(t, s, sc.walk(t.index.Cursor(), indexPrefix(s.name))), nil
+}
+
+// walk yields the entries whose key has the prefix, from where the scan stands, in its direction.
+func (sc *scan) walk(cursor *bbolt.Cursor, prefix []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		start := slices.Concat(prefix, logKey(sc.from))
+		key, value := cursor.Seek(start)
+		step := cursor.Next
+		if sc.backwards {
+			key, value = seekBack(cursor, start)
+			step = cursor.Prev
+		}
+		for key != nil && bytes.HasPrefix(key, prefix) {
+			if !yield(key, value) {
+				return
+			}
+			key, value = step()
+		}
+	}
+}
+
+// fill makes a page from entries of the log, or of a stream's index.
+func (sc *scan) fill(t *txn, s stream, entries iter.Seq2[[]byte, []byte]) page {
 	var p page
-	for seen, size := 0, 0; key != nil && bytes.HasPrefix(key, prefix) && sc.left > 0; key, value = step() {
-		if sc.from = ordinal(key); seen == pageRecords || size >= pageBytes || p.mark != 0 {
-			return p, nil
+	var seen, size int
+	for key, value := range entries {
+		if sc.left == 0 {
+			break
 		}
-		if sc.stream != "" {
-			key, value = value, t.log.Get(value)
+		sc.from = ordinal(key)
+		if seen == pageRecords || size >= pageBytes || p.mark != 0 {
+			return p
+		}
+		if sc.stream != "" { // The index holds the record's key in the log.
+			key = value
+			value = t.log.Get(key)
 		}
 		record := decode(key, value)
 		if sc.backwards && s.hides(record) {
 			break
 		}
-		if !s.hides(record) && (sc.match == nil || sc.match(record)) {
-			record.Data, record.Metadata = bytes.Clone(record.Data), bytes.Clone(record.Metadata)
+		if s.hides(record) || sc.match != nil && !sc.match(record) {
+			p.mark = sc.pass(record)
+		} else {
+			record.Data = bytes.Clone(record.Data)
+			record.Metadata = bytes.Clone(record.Metadata)
 			p.records = append(p.records, record)
 			size += len(value)
 			sc.left--
-		} else if sc.passed++; sc.passed == sc.window {
-			p.mark, sc.passed = record.Position.Commit, 0
 		}
 		seen++
 		sc.from++
 	}
 	p.end = true
-	return p, nil
+	return p
+}
+
+// pass counts a record that is not wanted. It returns a mark if that ends a window, or else zero.
+func (sc *scan) pass(record eventlog.Record) uint64 {
+	sc.passed++
+	if sc.passed != sc.window {
+		return 0
+	}
+	sc.passed = 0
+	return record.Position.Commit
+}
+
+// firstCommitAfter is the least position of a record that comes after p.
+func firstCommitAfter(p eventlog.Position) uint64 {
+	if p.Prepare < p.Commit {
+		return p.Commit
+	}
+	return p.Commit + 1
 }
 
 // pages holds no transaction while the caller has a page, so a slow reader delays nobody.
 func (c conn) pages(ctx context.Context, sc scan) iter.Seq2[page, error] {
 	return func(yield func(page, error) bool) {
-		for sc := sc; ; {
+		sc := sc // The sequence can be run again.
+		for {
 			changed := c.store.nextChange()
 			p, err := inTxn(ctx, c, c.store.view, sc.next)
-			if !yield(p, err) || err != nil || p.end && !sc.follow {
+			if !yield(p, err) {
+				return
+			}
+			if err != nil || p.end && !sc.follow {
 				return
 			}
 			if p.end {

@@ -4,7 +4,12 @@
   "use strict";
   const { parse, stringify } = JSON;
   const handlers = new Map();
-  let init = () => ({}), any, state, sourced = false, allEvents = true, includeLinks = false;
+  let init = () => ({});
+  let anyHandler;
+  let state;
+  let hasSource = false;
+  let allEvents = true;
+  let includeLinks = false;
 
   const refuse = (name) => {
     throw new Error(`the embedded store does not implement ${name}`);
@@ -32,7 +37,7 @@
       if (typeof handler !== "function") continue;
       if (["$created", "$deleted", "$initShared"].includes(name)) refuse(name);
       if (name === "$init") init = handler;
-      else if (name === "$any") any = handler;
+      else if (name === "$any") anyHandler = handler;
       else handlers.set(name, handler);
       // As on a real server, a type listed after $any turns $any off, and one before it is a fault.
       if (name !== "$init") allEvents = name === "$any";
@@ -43,7 +48,7 @@
   refusing(globalThis, "fromStream fromStreams fromCategory fromCategories on_event on_any linkTo linkStreamTo copyTo");
   globalThis.log = () => {};
   globalThis.fromAll = () => {
-    sourced = true;
+    hasSource = true;
     return refusing({ when }, "partitionBy foreachStream outputState");
   };
   globalThis.options = (given) => {
@@ -57,7 +62,8 @@
     if (typeof stream !== "string" || !stream.trim()) throw new TypeError("string expected (Parameter 'streamId')");
     if (typeof type !== "string" || !type.trim()) throw new TypeError("string expected (Parameter 'eventName')");
     if (!isObject(body)) throw new TypeError("object expected (Parameter 'eventBody')");
-    let members = "", correlated = false;
+    let members = "";
+    let correlated = false;
     if (arguments.length === 4) {
       if (!isObject(metadata)) throw new TypeError("object expected (Parameter 'metadata')");
       for (const key of Object.keys(metadata)) {
@@ -86,7 +92,7 @@
 
   return {
     loaded() {
-      if (!sourced) throw new Error("the script names no source: call fromAll()");
+      if (!hasSource) throw new Error("the script names no source: call fromAll()");
       if (allEvents && handlers.size) throw new Error("Both AllEvents and specific event filters cannot be set");
       globalThis.emit = emit;
     },
@@ -95,7 +101,7 @@
     },
     // step returns the new state as JSON, or nothing if no handler took the event.
     step(streamId, eventId, eventType, sequenceNumber, isJson, bodyRaw, metadataRaw) {
-      const handler = handlers.get(eventType) ?? (allEvents && any);
+      const handler = handlers.get(eventType) ?? (allEvents && anyHandler);
       if (!handler || (eventType === "$>" && !includeLinks)) return undefined;
       const next = handler(state, {
         __proto__: lazy, partition: "", bodyRaw, metadataRaw, streamId, eventId, eventType,

@@ -15,9 +15,9 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// scriptLimit is the time that a script has to load, or for one event. It is
+// scriptTimeout is the time that a script has to load, or for one event. It is
 // twenty times a real server's, so that a busy machine faults no sound script.
-const scriptLimit = 5 * time.Second
+const scriptTimeout = 5 * time.Second
 
 //go:embed runtime.js
 var runtimeSource string
@@ -32,7 +32,8 @@ type emission struct {
 	correlated bool
 }
 
-// script is a projection's JavaScript and its state. One goroutine uses it.
+// script is a projection's JavaScript and its state. One goroutine uses it. As
+// on a server, its globals last from event to event, until the projection is restarted.
 type script struct {
 	vm      *goja.Runtime
 	limit   time.Duration
@@ -68,12 +69,13 @@ func (s *script) load(query string) error {
 		return err
 	}
 	setUp, _ := goja.AssertFunction(value)
-	if value, err = setUp(nil, s.vm.ToValue(s.collect)); err != nil {
+	value, err = setUp(nil, s.vm.ToValue(s.collect))
+	if err != nil {
 		return err
 	}
 	s.runtime = value.ToObject(s.vm)
 	s.step, _ = goja.AssertFunction(s.runtime.Get("step"))
-	if _, err = s.vm.RunScript("projection", query); err != nil {
+	if _, err := s.vm.RunScript("projection", query); err != nil {
 		return s.explain(err)
 	}
 	loaded, _ := goja.AssertFunction(s.runtime.Get("loaded"))
@@ -100,7 +102,7 @@ func (s *script) explain(err error) (plain error) {
 	if err == nil {
 		return nil
 	}
-	if overflow := new(goja.StackOverflowError); errors.As(err, &overflow) {
+	if _, overflows := errors.AsType[*goja.StackOverflowError](err); overflows {
 		return errors.New("the script's calls nest too deeply")
 	}
 	defer func() {
@@ -116,12 +118,16 @@ func (s *script) explain(err error) (plain error) {
 }
 
 func (s *script) collect(call goja.FunctionCall) goja.Value {
-	text := func(i int) string { return call.Argument(i).String() }
-	if err := validate(text(0), nil); err != nil {
-		panic(s.vm.NewGoError(err))
+	emitted := emission{
+		stream:     call.Argument(0).String(),
+		event:      eventlog.Event{Type: call.Argument(1).String(), JSON: true, Data: []byte(call.Argument(2).String())},
+		members:    call.Argument(3).String(),
+		correlated: call.Argument(4).ToBoolean(),
 	}
-	event := eventlog.Event{Type: text(1), JSON: true, Data: []byte(text(2))}
-	s.emitted = append(s.emitted, emission{text(0), event, text(3), call.Argument(4).ToBoolean()})
+	if err := validate(emitted.stream, nil); err != nil {
+		panic(s.vm.NewGoError(err)) // This is how goja throws into the script.
+	}
+	s.emitted = append(s.emitted, emitted)
 	return goja.Undefined()
 }
 

@@ -2,7 +2,6 @@ package embedded
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -27,7 +26,12 @@ import (
 )
 
 // apiVersion is the release of EventStoreDB whose answers clients may expect.
-const apiVersion = "23.10.8"
+func (s *Store) apiVersion() string {
+	if s.as24 {
+		return "24.6.0"
+	}
+	return "23.10.8"
+}
 
 // ErrNotLoopback is an address that other machines could reach.
 var ErrNotLoopback = errors.New("the embedded store has no accounts and no TLS, so it listens on loopback only")
@@ -61,7 +65,7 @@ func (s *Store) Serve(ctx context.Context, listener net.Listener) error {
 	)
 	streams.RegisterStreamsServer(server, streamsService{conn: c})
 	gossip.RegisterGossipServer(server, gossipService{id: uuid.New(), address: address})
-	serverfeatures.RegisterServerFeaturesServer(server, featuresService{server: server})
+	serverfeatures.RegisterServerFeaturesServer(server, featuresService{server: server, version: s.apiVersion()})
 	if !s.noProjections {
 		projections.RegisterProjectionsServer(server, projectionsService{conn: c})
 	}
@@ -95,7 +99,8 @@ func (s *Store) toStatus(ctx context.Context, err error) error {
 			"exception", "stream-deleted", "stream-name", headerText(string(stream)))
 	}
 	if e, ok := errors.AsType[conflictError](err); ok {
-		expected, actual := strconv.FormatInt(int64(e.expected), 10), strconv.FormatInt(e.current, 10)
+		expected := strconv.FormatInt(int64(e.expected), 10)
+		actual := strconv.FormatInt(e.current, 10)
 		return exception(codes.FailedPrecondition,
 			fmt.Sprintf("Delete failed due to WrongExpectedVersion. Stream: %s, Expected version: %s, Actual version: %s", e.stream, expected, actual),
 			"exception", "wrong-expected-version", "stream-name", headerText(e.stream), "expected-version", expected, "actual-version", actual)
@@ -131,25 +136,6 @@ func headerText(text string) string {
 	return quoted[1 : len(quoted)-1]
 }
 
-func toUUID(id uuid.UUID, asText bool) *shared.UUID {
-	if asText {
-		return &shared.UUID{Value: &shared.UUID_String_{String_: id.String()}}
-	}
-	return &shared.UUID{Value: &shared.UUID_Structured_{Structured: &shared.UUID_Structured{
-		MostSignificantBits: int64(binary.BigEndian.Uint64(id[:])), LeastSignificantBits: int64(binary.BigEndian.Uint64(id[8:])),
-	}}}
-}
-
-// fromUUID returns the nil id, which no append accepts, for one that is missing or malformed.
-func fromUUID(id *shared.UUID) (parsed uuid.UUID) {
-	if text, err := uuid.Parse(id.GetString_()); err == nil {
-		return text
-	}
-	binary.BigEndian.PutUint64(parsed[:], uint64(id.GetStructured().GetMostSignificantBits()))
-	binary.BigEndian.PutUint64(parsed[8:], uint64(id.GetStructured().GetLeastSignificantBits()))
-	return parsed
-}
-
 // gossipService describes a cluster of one.
 type gossipService struct {
 	gossip.UnimplementedGossipServer
@@ -159,20 +145,21 @@ type gossipService struct {
 
 func (g gossipService) Read(context.Context, *shared.Empty) (*gossip.ClusterInfo, error) {
 	return &gossip.ClusterInfo{Members: []*gossip.MemberInfo{{
-		InstanceId: toUUID(g.id, false), TimeStamp: ticks(time.Now()), State: gossip.MemberInfo_Leader, IsAlive: true,
+		InstanceId: wire.UUID(g.id), TimeStamp: ticks(time.Now()), State: gossip.MemberInfo_Leader, IsAlive: true,
 		HttpEndPoint: &gossip.EndPoint{Address: g.address.IP.String(), Port: uint32(g.address.Port)},
 	}}}, nil
 }
 
-func ticks(t time.Time) int64 { return t.UnixNano() / 100 }
+func ticks(t time.Time) int64 { return t.UnixNano() / int64(wire.Tick) }
 
 type featuresService struct {
 	serverfeatures.UnimplementedServerFeaturesServer
-	server *grpc.Server
+	server  *grpc.Server
+	version string
 }
 
 func (f featuresService) GetSupportedMethods(context.Context, *shared.Empty) (*serverfeatures.SupportedMethods, error) {
-	supported := &serverfeatures.SupportedMethods{EventStoreServerVersion: apiVersion}
+	supported := &serverfeatures.SupportedMethods{EventStoreServerVersion: f.version}
 	for service, info := range f.server.GetServiceInfo() {
 		for _, method := range info.Methods {
 			supported.Methods = append(supported.Methods,

@@ -3,7 +3,7 @@ package embedded
 import (
 	"cmp"
 	"context"
-	"slices"
+	"errors"
 
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/projections"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -20,7 +20,8 @@ func (s projectionsService) Create(ctx context.Context, request *projections.Cre
 	continuous := request.GetOptions().GetContinuous()
 	if continuous == nil {
 		return nil, unimplemented("one-time and transient projections")
-	} else if continuous.GetTrackEmittedStreams() {
+	}
+	if continuous.GetTrackEmittedStreams() {
 		return nil, unimplemented("tracking emitted streams")
 	}
 	return &projections.CreateResp{}, s.conn.create(ctx, continuous.GetName(), request.GetOptions().GetQuery(), continuous.GetEmitEnabled())
@@ -28,12 +29,15 @@ func (s projectionsService) Create(ctx context.Context, request *projections.Cre
 
 func (s projectionsService) Update(ctx context.Context, request *projections.UpdateReq) (*projections.UpdateResp, error) {
 	options := request.GetOptions()
-	return &projections.UpdateResp{}, s.conn.change(ctx, options.GetName(), func(r *report) error {
-		if r.Query = options.GetQuery(); options.GetNoEmitOptions() == nil {
-			r.Emit = options.GetEmitEnabled()
+	err := s.conn.manageOne(ctx, options.GetName(), func(p *projection) error {
+		d := p.definition
+		d.Query = options.GetQuery()
+		if options.GetNoEmitOptions() == nil {
+			d.Emit = options.GetEmitEnabled()
 		}
-		return nil
+		return s.conn.store.redefine(p, d)
 	})
+	return &projections.UpdateResp{}, err
 }
 
 func (s projectionsService) Enable(ctx context.Context, request *projections.EnableReq) (*projections.EnableResp, error) {
@@ -52,50 +56,63 @@ func (s projectionsService) Delete(ctx context.Context, request *projections.Del
 	return &projections.DeleteResp{}, s.conn.CommandProjection(ctx, request.GetOptions().GetName(), eventlog.Remove)
 }
 
-// find returns the projection of this name, or all of them if it is empty.
-func (s projectionsService) find(ctx context.Context, name, wanted string) ([]report, error) {
-	reports, err := s.conn.reports(ctx)
-	if name == "" || err != nil {
-		return reports, err
+// find returns one projection. For a missing one, 23.10 names the answer that it had expected.
+func (s projectionsService) find(ctx context.Context, name, expectedAnswer string) (report, error) {
+	found, err := s.conn.report(ctx, name)
+	if errors.Is(err, eventlog.ErrNoSuchProjection) && !s.conn.store.as24 {
+		return report{}, unexpected(expectedAnswer, "NotFound")
 	}
-	if reports = slices.DeleteFunc(reports, func(r report) bool { return r.Name != name }); len(reports) == 0 {
-		if s.conn.store.as24 {
-			return nil, eventlog.ErrNoSuchProjection
-		}
-		return nil, unexpected(wanted, "NotFound")
+	return found, err
+}
+
+func (s projectionsService) selectReports(ctx context.Context, options *projections.StatisticsReq_Options) ([]report, error) {
+	if options.GetTransient() != nil || options.GetOneTime() != nil {
+		return nil, nil
 	}
-	return reports, nil
+	if options.GetName() == "" {
+		return s.conn.reports(ctx)
+	}
+	found, err := s.find(ctx, options.GetName(), "Statistics")
+	return []report{found}, err
 }
 
 func (s projectionsService) Statistics(request *projections.StatisticsReq, call projections.Projections_StatisticsServer) error {
-	options := request.GetOptions()
-	if options.GetTransient() != nil || options.GetOneTime() != nil {
-		return nil
-	}
-	reports, err := s.find(call.Context(), options.GetName(), "Statistics")
+	reports, err := s.selectReports(call.Context(), request.GetOptions())
 	if err != nil {
 		return err
 	}
 	head, err := eventlog.Head(call.Context(), s.conn)
-	for _, r := range reports {
-		err = cmp.Or(err, call.Send(&projections.StatisticsResp{Details: &projections.StatisticsResp_Details{
-			Name: r.Name, EffectiveName: r.Name, Mode: "Continuous", Status: r.Status, StateReason: r.Reason, Version: r.Version, Epoch: r.Epoch,
-			Position: r.Position.String(), Progress: float32(100 * float64(r.Position.Commit) / float64(max(head.Commit, 1))),
-		}}))
+	if err != nil {
+		return err
 	}
-	return err
+	for _, r := range reports {
+		details := &projections.StatisticsResp_Details{
+			Name:          r.listed.Name,
+			EffectiveName: r.listed.Name,
+			Mode:          "Continuous",
+			Status:        r.listed.Status,
+			StateReason:   r.listed.Reason,
+			Version:       r.definition.Version,
+			Epoch:         r.definition.Epoch,
+			Position:      r.listed.Position.String(),
+			Progress:      float32(100 * float64(r.listed.Position.Commit) / float64(max(head.Commit, 1))),
+		}
+		if err := call.Send(&projections.StatisticsResp{Details: details}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s projectionsService) State(ctx context.Context, request *projections.StateReq) (*projections.StateResp, error) {
-	if options := request.GetOptions(); options.GetPartition() != "" {
+	if request.GetOptions().GetPartition() != "" {
 		return nil, unimplemented("partitions")
-	} else if options.GetName() == "" {
-		return nil, unexpected("ProjectionState", "NotFound")
 	}
-	reports, err := s.find(ctx, request.GetOptions().GetName(), "ProjectionState")
+	found, err := s.find(ctx, request.GetOptions().GetName(), "ProjectionState")
 	if err != nil {
 		return nil, err
 	}
 	state := new(structpb.Value)
-	return &projections.StateResp{State: state}, state.UnmarshalJSON([]byte(cmp.Or(reports[0].state, "{}")))
+	err = state.UnmarshalJSON([]byte(cmp.Or(found.state, "{}")))
+	return &projections.StateResp{State: state}, err
 }

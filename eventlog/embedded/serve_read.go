@@ -7,11 +7,13 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/EventStore/EventStore-Client-Go/v4/protos/shared"
 	"github.com/EventStore/EventStore-Client-Go/v4/protos/streams"
 	"github.com/dlclark/regexp2/v2"
 	"github.com/google/uuid"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/eventlog/internal/wire"
 )
 
 // defaultWindow is a real server's, for a filter that states none.
@@ -22,58 +24,90 @@ func (s streamsService) Read(request *streams.ReadReq, call streams.Streams_Read
 	defer stop(nil)
 	options := request.GetOptions()
 	sc, err := inTxn(ctx, s.conn, s.conn.store.view, func(t *txn) (scan, error) { return t.plan(options) })
-	if err == nil && options.GetFilter() != nil {
-		err = sc.filter(options.GetFilter(), stop)
-	}
 	if err != nil {
 		return err
 	}
-	send := func(response *streams.ReadResp) {
-		if err := call.Send(response); err != nil {
-			stop(err)
+	if options.GetFilter() != nil {
+		if err := sc.filter(options.GetFilter(), stop); err != nil {
+			return err
 		}
 	}
 	if sc.follow {
 		confirmation := &streams.ReadResp_SubscriptionConfirmation{SubscriptionId: uuid.NewString()}
-		send(&streams.ReadResp{Content: &streams.ReadResp_Confirmation{Confirmation: confirmation}})
-	}
-	behind, fromEnd := sc.follow, options.GetStream().GetEnd() != nil
-	owesBogusCheckpoint := s.conn.store.as24 && sc.follow && options.GetFilter() != nil && options.GetAll().GetStart() != nil
-	for p, err := range s.conn.pages(ctx, sc) {
-		if err = cmp.Or(context.Cause(ctx), err); err != nil {
+		if err := call.Send(&streams.ReadResp{Content: &streams.ReadResp_Confirmation{Confirmation: confirmation}}); err != nil {
 			return err
 		}
-		for _, record := range p.records {
-			if record.Type == "$>" && options.GetResolveLinks() {
-				return unimplemented("resolving links")
-			}
-			send(toResponse(record, options.GetUuidOption().GetString_() != nil))
+	}
+	answer := readAnswer{options: options, as24: s.conn.store.as24}
+	for p, err := range s.conn.pages(ctx, sc) {
+		if err != nil || ctx.Err() != nil {
+			return cmp.Or(context.Cause(ctx), err)
 		}
-		switch {
-		case p.missing && !sc.follow:
-			send(&streams.ReadResp{Content: &streams.ReadResp_StreamNotFound_{
-				StreamNotFound: &streams.ReadResp_StreamNotFound{StreamIdentifier: identify(sc.stream)},
-			}})
-		case p.mark != 0:
-			send(&streams.ReadResp{Content: &streams.ReadResp_Checkpoint_{
-				Checkpoint: &streams.ReadResp_Checkpoint{CommitPosition: p.mark, PreparePosition: p.mark},
-			}})
-		}
-		if len(p.records) > 0 || p.mark != 0 {
-			owesBogusCheckpoint = false
-		}
-		// A subscription to a missing stream has nothing to catch up with yet.
-		if behind && p.end && (!p.missing || fromEnd || s.conn.store.as24) {
-			if owesBogusCheckpoint {
-				send(&streams.ReadResp{Content: &streams.ReadResp_Checkpoint_{
-					Checkpoint: &streams.ReadResp_Checkpoint{CommitPosition: math.MaxUint64, PreparePosition: math.MaxUint64},
-				}})
-			}
-			behind = false
-			send(&streams.ReadResp{Content: &streams.ReadResp_CaughtUp_{}})
+		if err := answer.send(call, p); err != nil {
+			return err
 		}
 	}
-	return context.Cause(ctx)
+	return nil
+}
+
+// readAnswer turns the pages of one read or subscription into responses.
+type readAnswer struct {
+	options *streams.ReadReq_Options
+	as24    bool
+	// hasPosition says that a record or a checkpoint has been sent.
+	hasPosition bool
+	caughtUp    bool
+}
+
+func (a *readAnswer) send(call streams.Streams_ReadServer, p page) error {
+	for _, record := range p.records {
+		if record.Type == "$>" && a.options.GetResolveLinks() {
+			return unimplemented("resolving links")
+		}
+		if err := call.Send(toResponse(record, a.options.GetUuidOption().GetString_() != nil)); err != nil {
+			return err
+		}
+	}
+	for _, response := range a.after(p) {
+		if err := call.Send(response); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// after returns the responses that follow a page's records.
+func (a *readAnswer) after(p page) []*streams.ReadResp {
+	if a.options.GetSubscription() == nil {
+		if !p.missing {
+			return nil
+		}
+		notFound := &streams.ReadResp_StreamNotFound{StreamIdentifier: a.options.GetStream().GetStreamIdentifier()}
+		return []*streams.ReadResp{{Content: &streams.ReadResp_StreamNotFound_{StreamNotFound: notFound}}}
+	}
+
+	var responses []*streams.ReadResp
+	if p.mark != 0 {
+		responses = append(responses, checkpointResponse(p.mark))
+	}
+	a.hasPosition = a.hasPosition || len(p.records) > 0 || p.mark != 0
+	// On 23.10, a subscription to a missing stream has nothing to catch up with yet.
+	awaitsStream := p.missing && !a.as24 && a.options.GetStream().GetEnd() == nil
+	if a.caughtUp || !p.end || awaitsStream {
+		return responses
+	}
+	a.caughtUp = true
+	filtersFromStart := a.options.GetFilter() != nil && a.options.GetAll().GetStart() != nil
+	if a.as24 && filtersFromStart && !a.hasPosition {
+		responses = append(responses, checkpointResponse(math.MaxUint64))
+	}
+	return append(responses, &streams.ReadResp{Content: &streams.ReadResp_CaughtUp_{}})
+}
+
+func checkpointResponse(position uint64) *streams.ReadResp {
+	return &streams.ReadResp{Content: &streams.ReadResp_Checkpoint_{
+		Checkpoint: &streams.ReadResp_Checkpoint{CommitPosition: position, PreparePosition: position},
+	}}
 }
 
 // plan finds where a request begins. A read includes the place that it names,
@@ -116,20 +150,10 @@ func (sc *scan) filter(options *streams.ReadReq_Options_FilterOptions, fail func
 	expression := cmp.Or(options.GetStreamIdentifier(), options.GetEventType())
 	match := func(name string) bool { return hasAnyPrefix(name, expression.GetPrefix()) }
 	if expression.GetRegex() != "" {
-		// Clients write patterns for .NET, with lookaheads that package regexp lacks.
-		pattern, err := regexp2.Compile(expression.GetRegex())
+		var err error
+		match, err = matchPattern(expression.GetRegex(), fail)
 		if err != nil {
-			return fmt.Errorf("%w: the filter: %w", errInvalid, err)
-		}
-		pattern.MatchTimeout = scriptLimit
-		var failure error
-		match = func(name string) (matches bool) {
-			if failure == nil {
-				if matches, failure = pattern.MatchString(name); failure != nil {
-					fail(fmt.Errorf("%w: the filter: %w", errInvalid, failure))
-				}
-			}
-			return matches
+			return err
 		}
 	}
 	sc.match = func(r eventlog.Record) bool { return match(r.Stream) }
@@ -142,18 +166,48 @@ func (sc *scan) filter(options *streams.ReadReq_Options_FilterOptions, fail func
 	return nil
 }
 
-func toResponse(r eventlog.Record, textID bool) *streams.ReadResp {
-	content := binaryContent
-	if r.JSON {
-		content = jsonContent
+// matchPattern matches nothing once it has called fail.
+func matchPattern(expression string, fail func(error)) (func(string) bool, error) {
+	// Clients write patterns for .NET, with lookaheads that package regexp lacks.
+	pattern, err := regexp2.Compile(expression)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the filter: %w", errInvalid, err)
+	}
+	pattern.MatchTimeout = scriptTimeout
+	failed := false
+	return func(name string) bool {
+		if failed {
+			return false
+		}
+		matches, err := pattern.MatchString(name)
+		if err != nil {
+			failed = true
+			fail(fmt.Errorf("%w: the filter: %w", errInvalid, err))
+		}
+		return matches
+	}, nil
+}
+
+func toResponse(r eventlog.Record, idAsText bool) *streams.ReadResp {
+	id := wire.UUID(r.ID)
+	if idAsText {
+		id.Value = &shared.UUID_String_{String_: r.ID.String()}
 	}
 	return &streams.ReadResp{Content: &streams.ReadResp_Event{Event: &streams.ReadResp_ReadEvent{
 		Position: &streams.ReadResp_ReadEvent_CommitPosition{CommitPosition: r.Position.Commit},
 		Event: &streams.ReadResp_ReadEvent_RecordedEvent{
-			Id: toUUID(r.ID, textID), StreamIdentifier: identify(r.Stream), StreamRevision: r.Revision,
-			CommitPosition: r.Position.Commit, PreparePosition: r.Position.Prepare,
-			Metadata:       map[string]string{"type": r.Type, "content-type": content, "created": strconv.FormatInt(ticks(r.Created), 10)},
-			CustomMetadata: r.Metadata, Data: r.Data,
+			Id:               id,
+			StreamIdentifier: wire.Stream(r.Stream),
+			StreamRevision:   r.Revision,
+			CommitPosition:   r.Position.Commit,
+			PreparePosition:  r.Position.Prepare,
+			Metadata: map[string]string{
+				wire.TypeKey:        r.Type,
+				wire.ContentTypeKey: wire.ContentType(r.JSON),
+				wire.CreatedKey:     strconv.FormatInt(ticks(r.Created), 10),
+			},
+			CustomMetadata: r.Metadata,
+			Data:           r.Data,
 		},
 	}}}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"testing"
 
@@ -33,7 +34,8 @@ func (f fixture) listen() net.Listener {
 }
 
 func (f fixture) serve() *grpc.ClientConn {
-	listener, served := f.listen(), make(chan error)
+	listener := f.listen()
+	served := make(chan error)
 	go func() { served <- f.store.Serve(f.t.Context(), listener) }()
 	client, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	f.NoError(err)
@@ -96,30 +98,52 @@ func TestReadRequests(t *testing.T) {
 		`stream {stream_identifier {stream_name: "link"} start {}} count: 1 resolve_links: true`:   {"Unimplemented"},
 		``: {"InvalidArgument"},
 	} {
-		ctx, cancel := context.WithCancel(t.Context())
-		call, err := client.Read(ctx, parse(f, &streams.ReadReq{}, "options {"+options+" uuid_option {string {}}}"))
-		f.NoError(err)
-		var got []string
-		for done := false; !done; {
-			switch response, err := call.Recv(); {
-			case errors.Is(err, io.EOF):
-				done = true
-			case err != nil:
-				got, done = append(got, status.Code(err).String()), true
-			case response.GetCaughtUp() != nil:
-				got, done = append(got, "caught up"), true
-			case response.GetCheckpoint() != nil:
-				got = append(got, "checkpoint")
-			case response.GetStreamNotFound() != nil:
-				got = append(got, "not found")
-			case response.GetEvent() != nil:
-				f.NoError(uuid.Validate(response.GetEvent().GetEvent().GetId().GetString_()))
-				got = append(got, response.GetEvent().GetEvent().GetMetadata()["type"])
-			}
-		}
-		cancel()
-		f.Equal(want, got, options)
+		f.Equal(want, f.transcript(client, options), options)
 	}
+}
+
+// transcript words the responses to a read, up to its end or until it has caught up.
+func (f fixture) transcript(client streams.StreamsClient, options string) []string {
+	ctx, cancel := context.WithCancel(f.t.Context())
+	defer cancel()
+	call, err := client.Read(ctx, parse(f, &streams.ReadReq{}, "options {"+options+" uuid_option {string {}}}"))
+	f.NoError(err)
+	var words []string
+	for {
+		response, err := call.Recv()
+		switch {
+		case errors.Is(err, io.EOF):
+			return words
+		case err != nil:
+			return append(words, status.Code(err).String())
+		case response.GetCaughtUp() != nil:
+			return append(words, "caught up")
+		case response.GetCheckpoint().GetCommitPosition() == math.MaxUint64:
+			words = append(words, "checkpoint at 2^64-1")
+		case response.GetCheckpoint() != nil:
+			words = append(words, "checkpoint")
+		case response.GetStreamNotFound() != nil:
+			words = append(words, "not found")
+		case response.GetEvent() != nil:
+			f.NoError(uuid.Validate(response.GetEvent().GetEvent().GetId().GetString_()))
+			words = append(words, response.GetEvent().GetEvent().GetMetadata()["type"])
+		}
+	}
+}
+
+func TestAsVersion24(t *testing.T) {
+	f := open(t, t.TempDir(), embedded.WithoutSync(), embedded.AsVersion24())
+	f.put("a", "A")
+	connection := f.serve()
+	for options, want := range map[string][]string{
+		`all {start {}} subscription {} filter {stream_identifier {prefix: "none"}}`: {"checkpoint at 2^64-1", "caught up"},
+		`all {start {}} subscription {} filter {stream_identifier {prefix: "a"}}`:    {"A", "caught up"},
+		`stream {stream_identifier {stream_name: "none"} start {}} subscription {}`:  {"caught up"},
+	} {
+		f.Equal(want, f.transcript(streams.NewStreamsClient(connection), options), options)
+	}
+	_, err := projections.NewProjectionsClient(connection).State(t.Context(), parse(f, &projections.StateReq{}, `options {name: "none"}`))
+	f.Equal(codes.NotFound, status.Code(err))
 }
 
 func TestBatchAppend(t *testing.T) {

@@ -15,9 +15,8 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/eventlog/internal/wire"
 )
-
-const jsonContent, binaryContent = "application/json", "application/octet-stream"
 
 type streamsService struct {
 	streams.UnimplementedStreamsServer
@@ -54,29 +53,45 @@ type proposedMessage interface {
 
 func toEvent(m proposedMessage) eventlog.Event {
 	return eventlog.Event{
-		ID: fromUUID(m.GetId()), Type: m.GetMetadata()["type"], JSON: m.GetMetadata()["content-type"] == jsonContent,
-		Data: m.GetData(), Metadata: m.GetCustomMetadata(),
+		ID:       wire.ParseUUID(m.GetId()),
+		Type:     m.GetMetadata()[wire.TypeKey],
+		JSON:     m.GetMetadata()[wire.ContentTypeKey] == wire.JSONContent,
+		Data:     m.GetData(),
+		Metadata: m.GetCustomMetadata(),
+	}
+}
+
+// receiveProposal takes in an append's options, and then its events.
+func (s streamsService) receiveProposal(call streams.Streams_AppendServer) (proposal, error) {
+	request, err := call.Recv()
+	if err != nil {
+		return proposal{}, err
+	}
+	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
+	for {
+		request, err := call.Recv()
+		if errors.Is(err, io.EOF) {
+			return p, nil
+		}
+		if err != nil {
+			return proposal{}, err
+		}
+		if err := p.add(s.conn.store.appendLimit, toEvent(request.GetProposedMessage())); err != nil {
+			return proposal{}, err
+		}
 	}
 }
 
 func (s streamsService) Append(call streams.Streams_AppendServer) error {
-	request, err := call.Recv()
+	p, err := s.receiveProposal(call)
 	if err != nil {
-		return err
-	}
-	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
-	for err == nil {
-		if request, err = call.Recv(); err == nil {
-			err = p.add(s.conn.store.appendLimit, toEvent(request.GetProposedMessage()))
-		}
-	}
-	if !errors.Is(err, io.EOF) {
 		return err
 	}
 	result, err := s.conn.append(call.Context(), p)
 	if conflict, ok := errors.AsType[conflictError](err); ok {
 		return call.SendAndClose(&streams.AppendResp{Result: conflict.forAppend()})
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	success := &streams.AppendResp_Success{
@@ -136,40 +151,49 @@ func (s streamsService) BatchAppend(call streams.Streams_BatchAppendServer) erro
 		request, err := call.Recv()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		id := fromUUID(request.GetCorrelationId())
-		if options := request.GetOptions(); options != nil {
-			pending[id] = new(propose(options, options.GetStreamPosition()))
-		}
-		p := pending[id]
-		if p == nil { // The rest of an append that was refused.
-			continue
-		}
-		for _, message := range request.GetProposedMessages() {
-			err = p.add(s.conn.store.appendLimit, toEvent(message))
-		}
-		if err == nil && !request.GetIsFinal() {
-			continue
-		}
-		delete(pending, id)
-		var result written
-		if err == nil {
-			result, err = s.conn.append(call.Context(), *p)
-		}
-		response := &streams.BatchAppendResp{CorrelationId: request.GetCorrelationId(), StreamIdentifier: identify(p.stream), Result: result.forBatch()}
+		response, err := s.takePart(call.Context(), pending, request)
 		if err != nil {
-			refusal, err := s.batchRefusal(p.stream, err)
-			if err != nil {
-				return err
-			}
-			response.Result = &streams.BatchAppendResp_Error{Error: refusal.Proto()}
+			return err
 		}
+		if response == nil {
+			continue
+		}
+		response.CorrelationId = request.GetCorrelationId()
 		if err := call.Send(response); err != nil {
 			return err
 		}
 	}
+}
+
+// takePart adds a part to its append. It returns no response unless that ends the append.
+func (s streamsService) takePart(ctx context.Context, pending map[uuid.UUID]*proposal, part *streams.BatchAppendReq) (*streams.BatchAppendResp, error) {
+	id := wire.ParseUUID(part.GetCorrelationId())
+	if options := part.GetOptions(); options != nil {
+		pending[id] = new(propose(options, options.GetStreamPosition()))
+	}
+	p := pending[id]
+	if p == nil { // The rest of an append that was refused.
+		return nil, nil
+	}
+	for _, message := range part.GetProposedMessages() {
+		if err := p.add(s.conn.store.appendLimit, toEvent(message)); err != nil {
+			delete(pending, id)
+			return s.refuseInBatch(p.stream, err)
+		}
+	}
+	if !part.GetIsFinal() {
+		return nil, nil
+	}
+	delete(pending, id)
+	result, err := s.conn.append(ctx, *p)
+	if err != nil {
+		return s.refuseInBatch(p.stream, err)
+	}
+	return &streams.BatchAppendResp{StreamIdentifier: wire.Stream(p.stream), Result: result.forBatch()}, nil
 }
 
 func (w written) forBatch() *streams.BatchAppendResp_Success_ {
@@ -185,16 +209,21 @@ func (w written) forBatch() *streams.BatchAppendResp_Success_ {
 	return &streams.BatchAppendResp_Success_{Success: success}
 }
 
-// batchRefusal words an error that concerns one append alone, and passes on any other.
-func (s streamsService) batchRefusal(stream string, err error) (*status.Status, error) {
-	refuse := func(code codes.Code, name string, detail protoadapt.MessageV1) (*status.Status, error) {
-		return status.New(code, name).WithDetails(detail)
+// refuseInBatch words an error that concerns one append alone, and passes on any other.
+func (s streamsService) refuseInBatch(stream string, err error) (*streams.BatchAppendResp, error) {
+	refuse := func(code codes.Code, name string, detail protoadapt.MessageV1) (*streams.BatchAppendResp, error) {
+		refusal, err := status.New(code, name).WithDetails(detail)
+		if err != nil {
+			return nil, err
+		}
+		return &streams.BatchAppendResp{StreamIdentifier: wire.Stream(stream), Result: &streams.BatchAppendResp_Error{Error: refusal.Proto()}}, nil
 	}
-	switch conflict, conflicts := errors.AsType[conflictError](err); {
+	conflict, conflicts := errors.AsType[conflictError](err)
+	switch {
 	case conflicts:
 		return refuse(codes.AlreadyExists, "WrongExpectedVersion", conflict.forBatch())
 	case errors.Is(err, eventlog.ErrTombstoned):
-		return refuse(codes.NotFound, "StreamDeleted", &shared.StreamDeleted{StreamIdentifier: identify(stream)})
+		return refuse(codes.NotFound, "StreamDeleted", &shared.StreamDeleted{StreamIdentifier: wire.Stream(stream)})
 	case errors.Is(err, eventlog.ErrTooLarge):
 		return refuse(codes.InvalidArgument, "MaximumAppendSizeExceeded", &shared.MaximumAppendSizeExceeded{MaxAppendSize: uint32(s.conn.store.appendLimit)})
 	case errors.Is(err, errInvalid):
@@ -203,20 +232,16 @@ func (s streamsService) batchRefusal(stream string, err error) (*status.Status, 
 	return nil, fmt.Errorf("appending to %q: %w", stream, err)
 }
 
-func identify(stream string) *shared.StreamIdentifier {
-	return &shared.StreamIdentifier{StreamName: []byte(stream)}
-}
-
 func (s streamsService) Delete(ctx context.Context, request *streams.DeleteReq) (*streams.DeleteResp, error) {
 	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
-	result, err := s.conn.delete(ctx, p.stream, p.expected, false)
+	result, err := s.conn.delete(ctx, p.stream, p.expected, softly)
 	position := &streams.DeleteResp_Position{CommitPosition: result.position, PreparePosition: result.position}
 	return &streams.DeleteResp{PositionOption: &streams.DeleteResp_Position_{Position: position}}, err
 }
 
 func (s streamsService) Tombstone(ctx context.Context, request *streams.TombstoneReq) (*streams.TombstoneResp, error) {
 	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
-	result, err := s.conn.delete(ctx, p.stream, p.expected, true)
+	result, err := s.conn.delete(ctx, p.stream, p.expected, forGood)
 	position := &streams.TombstoneResp_Position{CommitPosition: result.position, PreparePosition: result.position}
 	return &streams.TombstoneResp{PositionOption: &streams.TombstoneResp_Position_{Position: position}}, err
 }

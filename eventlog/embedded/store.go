@@ -51,10 +51,11 @@ func WithAppendLimit(bytes int) Option { return func(s *Store) { s.appendLimit =
 
 // Store is an open directory. One process holds it at a time.
 type Store struct {
-	noProjections, noSync bool
-	as24                  bool
-	appendLimit           int
-	scriptLimit           time.Duration
+	noProjections bool
+	noSync        bool
+	as24          bool
+	appendLimit   int
+	scriptTimeout time.Duration
 
 	db   *bbolt.DB
 	life context.Context
@@ -73,7 +74,7 @@ type Store struct {
 
 // Open opens the store in dir, creating both if need be, and starts its enabled projections.
 func Open(dir string, options ...Option) (*Store, error) {
-	s := &Store{appendLimit: eventlog.MaxAppendSize, scriptLimit: scriptLimit, changed: make(chan struct{}), projections: map[string]*projection{}}
+	s := &Store{appendLimit: eventlog.MaxAppendSize, scriptTimeout: scriptTimeout, changed: make(chan struct{}), projections: map[string]*projection{}}
 	for _, option := range options {
 		option(s)
 	}
@@ -87,27 +88,34 @@ func (s *Store) open(dir string) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	path := filepath.Join(dir, fileName)
-	err := checkLength(path)
-	if err == nil {
-		s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{
-			Timeout: tryOnce, NoSync: s.noSync, NoGrowSync: s.noSync, NoStatistics: true, FreelistType: bbolt.FreelistMapType,
-		})
-	}
+	db, err := s.openFile(filepath.Join(dir, fileName))
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return errors.New("another process is using it: stop that one, or choose another directory")
 	}
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", fileName, err)
 	}
+	s.db = db
 	s.life, s.end = context.WithCancel(context.Background())
-	if err = s.db.Update(prepareFormat); err == nil && !s.noProjections {
-		err = s.loadProjections()
+	if err := s.db.Update(prepareFormat); err != nil {
+		return errors.Join(err, s.Close())
 	}
-	if err != nil {
+	if s.noProjections {
+		return nil
+	}
+	if err := s.loadProjections(); err != nil {
 		return errors.Join(err, s.Close())
 	}
 	return nil
+}
+
+func (s *Store) openFile(path string) (*bbolt.DB, error) {
+	if err := checkLength(path); err != nil {
+		return nil, err
+	}
+	return bbolt.Open(path, 0o600, &bbolt.Options{
+		Timeout: tryOnce, NoSync: s.noSync, NoGrowSync: s.noSync, NoStatistics: true, FreelistType: bbolt.FreelistMapType,
+	})
 }
 
 // checkLength refuses a file that was copied in part, on which bbolt would crash.
@@ -119,13 +127,17 @@ func checkLength(path string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(db.View(func(tx *bbolt.Tx) error {
+	err = db.View(func(tx *bbolt.Tx) error {
 		info, err := os.Stat(path)
-		if err == nil && info.Size() < tx.Size() {
+		if err != nil {
+			return err
+		}
+		if info.Size() < tx.Size() {
 			return fmt.Errorf("it is cut short, at %d of %d bytes", info.Size(), tx.Size())
 		}
-		return err
-	}), db.Close())
+		return nil
+	})
+	return errors.Join(err, db.Close())
 }
 
 // Close ends every call and projection, and releases the directory.
@@ -157,20 +169,27 @@ func (s *Store) transact(writable bool, run func(*txn) error) error {
 	defer tx.Rollback() //nolint:errcheck // It fails only after a commit.
 	t := newTxn(tx, &s.recent)
 	before := t.log.Sequence()
-	if err := run(t); err != nil || !writable {
+	if err := run(t); err != nil {
 		return err
+	}
+	if !writable {
+		return nil
 	}
 	grown := t.log.Sequence() != before
 	if err := tx.Commit(); err != nil {
 		return fmt.Errorf("writing %s: %w", s.db.Path(), err)
 	}
 	if grown {
-		s.changeMu.Lock()
-		defer s.changeMu.Unlock()
-		close(s.changed)
-		s.changed = make(chan struct{})
+		s.announceChange()
 	}
 	return nil
+}
+
+func (s *Store) announceChange() {
+	s.changeMu.Lock()
+	defer s.changeMu.Unlock()
+	close(s.changed)
+	s.changed = make(chan struct{})
 }
 
 // nextChange must be taken before the read whose result it is to outdate.

@@ -150,7 +150,8 @@ func TestSurvivesKill(t *testing.T) {
 	require.NoError(t, writer.Start())
 	acknowledged := 0
 	for lines := bufio.NewScanner(pipe); lines.Scan(); {
-		if acknowledged += 2; acknowledged == 40 {
+		acknowledged += 2
+		if acknowledged == 40 {
 			require.NoError(t, writer.Process.Kill())
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/eventlog/internal/wire"
 )
 
 // deleted is the revision of a tombstone, and the $tb of a soft-deleted stream.
@@ -18,16 +19,26 @@ const deleted = math.MaxInt64
 
 // txn is a transaction, with one reading of the clock for all that it does.
 type txn struct {
-	*bbolt.Tx
-	log, index *bbolt.Bucket
-	recent     *recentIDs
-	now        time.Time
+	log         *bbolt.Bucket
+	index       *bbolt.Bucket
+	definitions *bbolt.Bucket
+	checkpoints *bbolt.Bucket
+	recent      *recentIDs
+	now         time.Time
 }
 
 func newTxn(tx *bbolt.Tx, recent *recentIDs) *txn {
-	// The gRPC API tells time in ticks of 100 ns.
-	t := &txn{tx, tx.Bucket([]byte(logBucket)), tx.Bucket([]byte(indexBucket)), recent, time.Now().Truncate(100)}
-	t.log.FillPercent, t.index.FillPercent = 1, 0.9
+	t := &txn{
+		log:         tx.Bucket([]byte(logBucket)),
+		index:       tx.Bucket([]byte(indexBucket)),
+		definitions: tx.Bucket([]byte(projectionBucket)),
+		checkpoints: tx.Bucket([]byte(checkpointBucket)),
+		recent:      recent,
+		now:         time.Now().Truncate(wire.Tick),
+	}
+	// Keys mostly come in order, so pages need little room to spare.
+	t.log.FillPercent = 1
+	t.index.FillPercent = 0.9
 	return t
 }
 
@@ -52,10 +63,11 @@ func (t *txn) record(stream string, revision int64) (eventlog.Record, bool) {
 // metadata is empty for a stream that has none.
 func (t *txn) metadata(stream string) []byte {
 	name := eventlog.MetadataStream(stream)
-	if record, _ := t.record(name, t.lastRevision(name)); record.JSON {
-		return record.Data
+	record, _ := t.record(name, t.lastRevision(name))
+	if !record.JSON {
+		return nil
 	}
-	return nil
+	return record.Data
 }
 
 // stream is what a transaction knows of one stream.
@@ -70,7 +82,9 @@ type stream struct {
 func (t *txn) stream(name string) stream {
 	s := stream{name: name, last: t.lastRevision(name)}
 	if original, isMetadata := strings.CutPrefix(name, "$$"); isMetadata {
-		if s.first = max(s.last, 0); t.lastRevision(original) == deleted {
+		// A metadata stream shows only its last event, and is closed with its stream.
+		s.first = max(s.last, 0)
+		if t.lastRevision(original) == deleted {
 			s.last = deleted
 		}
 		return s
@@ -80,7 +94,8 @@ func (t *txn) stream(name string) stream {
 		MaxAge         int64 `json:"$maxAge"`
 		TruncateBefore int64 `json:"$tb"`
 	}
-	if metadata := t.metadata(name); metadata == nil || json.Unmarshal(metadata, &retention) != nil {
+	metadata := t.metadata(name)
+	if metadata == nil || json.Unmarshal(metadata, &retention) != nil {
 		return s
 	}
 	s.first = max(retention.TruncateBefore, 0)

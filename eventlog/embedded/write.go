@@ -42,7 +42,8 @@ const recentGeneration = 50_000
 
 func (r *recentIDs) add(id uuid.UUID, revision int64) {
 	if r.young == nil || len(r.young) == recentGeneration {
-		r.old, r.young = r.young, map[uuid.UUID]int64{}
+		r.old = r.young
+		r.young = map[uuid.UUID]int64{}
 	}
 	r.young[id] = revision
 }
@@ -68,39 +69,56 @@ func validate(stream string, events []eventlog.Event) error {
 	return nil
 }
 
+// namesNoRevision is true of the expectations that any revision meets.
+func namesNoRevision(expected eventlog.Expected) bool {
+	return expected == eventlog.Any || expected == streamExists
+}
+
+// exists reports whether the stream or its metadata was ever written.
+func (t *txn) exists(s stream) bool {
+	return s.last >= 0 || t.lastRevision(eventlog.MetadataStream(s.name)) >= 0
+}
+
 // admit decides on a write. If the stream holds the events already, it returns the last of them.
 func (t *txn) admit(s stream, expected eventlog.Expected, events []eventlog.Event) (*written, error) {
 	if err := errors.Join(validate(s.name, events), s.usable()); err != nil {
 		return nil, err
 	}
-	conflict := conflictError{s.name, expected, s.last}
-	unnumbered := expected == eventlog.Any || expected == streamExists
+	conflict := conflictError{stream: s.name, expected: expected, current: s.last}
 	switch {
 	case int64(expected) == s.last:
 		return nil, nil
 	case expected == streamExists && s.softDeleted():
 		return nil, tombstonedError(s.name)
-	case expected == streamExists && s.last < 0 && t.lastRevision(eventlog.MetadataStream(s.name)) < 0:
+	case expected == streamExists && !t.exists(s):
 		return nil, conflict
 	}
-	var repeated *written
-	for i, event := range events {
-		revision := int64(expected) + 1 + int64(i)
-		if unnumbered {
-			revision = t.recent.revision(event.ID)
-		}
-		if held, _ := t.record(s.name, revision); held.ID == event.ID {
-			repeated = &written{revision, held.Position.Commit}
-		} else if i > 0 {
-			return nil, conflict
-		} else {
-			break
-		}
-	}
-	if repeated != nil || unnumbered || expected == eventlog.NoStream && s.softDeleted() && len(events) > 0 {
-		return repeated, nil
+	held, last := t.countHeld(s, expected, events)
+	revives := expected == eventlog.NoStream && s.softDeleted() && len(events) > 0
+	switch {
+	case held > 0 && held == len(events):
+		return &last, nil
+	case held == 0 && (namesNoRevision(expected) || revives):
+		return nil, nil
 	}
 	return nil, conflict
+}
+
+// countHeld says how many of the first events an earlier try of this append has written, and where the last of them is.
+func (t *txn) countHeld(s stream, expected eventlog.Expected, events []eventlog.Event) (int, written) {
+	var last written
+	for i, event := range events {
+		revision := int64(expected) + 1 + int64(i)
+		if namesNoRevision(expected) {
+			revision = t.recent.revision(event.ID)
+		}
+		record, _ := t.record(s.name, revision)
+		if record.ID != event.ID {
+			return i, last
+		}
+		last = written{revision: revision, position: record.Position.Commit}
+	}
+	return len(events), last
 }
 
 func (t *txn) append(name string, expected eventlog.Expected, events ...eventlog.Event) (written, error) {
@@ -113,17 +131,27 @@ func (t *txn) append(name string, expected eventlog.Expected, events ...eventlog
 		return *repeated, nil
 	}
 	// A write to a soft-deleted stream, or to its metadata, brings it back without its past.
-	revived := s
+	subject := s
 	if original, isMetadata := strings.CutPrefix(name, "$$"); isMetadata {
-		revived = t.stream(original)
+		subject = t.stream(original)
 	}
 	result, err := t.put(name, s.last, events...)
-	var metadata map[string]json.RawMessage
-	if err == nil && revived.softDeleted() && json.Unmarshal(t.metadata(revived.name), &metadata) == nil && metadata != nil {
-		metadata["$tb"] = strconv.AppendInt(nil, revived.last+1, 10)
-		_, err = putMetadata(t, revived.name, metadata)
+	if err != nil || !subject.softDeleted() {
+		return result, err
 	}
-	return result, err
+	return result, t.revive(subject)
+}
+
+// revive truncates a soft-deleted stream at its old end, and keeps the rest of its metadata.
+func (t *txn) revive(s stream) error {
+	var metadata map[string]json.RawMessage
+	_ = json.Unmarshal(t.metadata(s.name), &metadata)
+	if metadata == nil { // Metadata that is no object has lifted the deletion by itself.
+		return nil
+	}
+	metadata["$tb"] = strconv.AppendInt(nil, s.last+1, 10)
+	_, err := putMetadata(t, s.name, metadata)
+	return err
 }
 
 // put writes events after the given revision, and checks nothing.
@@ -156,16 +184,25 @@ func putMetadata[T any](t *txn, stream string, metadata T) (written, error) {
 	return putJSON(t, eventlog.MetadataStream(stream), "$metadata", metadata)
 }
 
-func (t *txn) delete(name string, expected eventlog.Expected, forGood bool) (written, error) {
+// deletion says how a stream is deleted.
+type deletion int
+
+const (
+	softly deletion = iota
+	forGood
+)
+
+func (t *txn) delete(name string, expected eventlog.Expected, how deletion) (written, error) {
 	s := t.stream(name)
 	tombstone := eventlog.Event{ID: uuid.New(), Type: "$streamDeleted"}
-	switch _, err := t.admit(s, expected, []eventlog.Event{tombstone}); {
-	case err != nil:
+	if _, err := t.admit(s, expected, []eventlog.Event{tombstone}); err != nil {
 		return written{}, err
-	case forGood:
+	}
+	if how == forGood {
 		return t.put(name, deleted-1, tombstone)
-	case s.last < 0 && t.lastRevision(eventlog.MetadataStream(name)) < 0:
-		return written{}, conflictError{name, expected, s.last}
+	}
+	if !t.exists(s) {
+		return written{}, conflictError{stream: name, expected: expected, current: s.last}
 	}
 	return putMetadata(t, name, eventlog.Retention{TruncateBefore: deleted})
 }

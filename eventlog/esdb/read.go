@@ -98,13 +98,14 @@ func (c *connection) read(ctx context.Context, request *readRequest) iter.Seq2[e
 		defer call.close()
 		for {
 			message, err := call.next()
-			switch {
-			case errors.Is(err, io.EOF):
+			if errors.Is(err, io.EOF) {
 				return
-			case err != nil:
+			}
+			if err != nil {
 				yield(eventlog.Record{}, err)
 				return
-			case message.Kind == eventlog.Appeared && !yield(message.Record, nil):
+			}
+			if message.Kind == eventlog.Appeared && !yield(message.Record, nil) {
 				return
 			}
 		}

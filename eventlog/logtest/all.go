@@ -12,7 +12,8 @@ import (
 
 // follow takes a subscription's messages one by one, and holds them to their order.
 func (s *suite) follow(after eventlog.Position, prefixes ...string) func() eventlog.Message {
-	next, caughtUp := pull(s, s.log.SubscribeAll(s.ctx, after, prefixes)), false
+	next := pull(s, s.log.SubscribeAll(s.ctx, after, prefixes))
+	caughtUp := false
 	return func() eventlog.Message {
 		s.t.Helper()
 		message := next()
@@ -76,7 +77,8 @@ func readsRecent(s *suite) {
 }
 
 func filtersInCommitOrder(s *suite) {
-	a, a2, b, start := s.name+"a", s.name+"a_v2", s.name+"b", s.head()
+	a, a2, b := s.name+"a", s.name+"a_v2", s.name+"b"
+	start := s.head()
 	live := s.follow(start, a, b)
 	_, none := until(live, eventlog.CaughtUp)
 	s.Empty(none)
@@ -103,6 +105,11 @@ func resumesFromAnyPosition(s *suite) {
 		want = slices.DeleteFunc(want, func(record eventlog.Record) bool { return !record.Position.After(from.Position) })
 		s.Equal(revisions(want), revisions(s.catchUp(from.Position, a)), "after %s@%d", from.Stream, from.Revision)
 	}
+
+	last := s.read(a)[3]
+	justBefore := eventlog.Position{Commit: last.Position.Commit, Prepare: last.Position.Prepare - 1}
+	s.Equal([]eventlog.Record{last}, s.catchUp(justBefore, a))
+	s.Equal(last, s.firstAfter(justBefore, a))
 }
 
 func holdsHiddenEvents(s *suite) {
@@ -116,7 +123,8 @@ func holdsHiddenEvents(s *suite) {
 }
 
 func tellsHowFarItScanned(s *suite) {
-	wanted, other, start := s.name+"a", s.name+"b", s.head()
+	wanted, other := s.name+"a", s.name+"b"
+	start := s.head()
 	live := s.follow(start, wanted)
 	until(live, eventlog.CaughtUp)
 	s.write(wanted, 1)
@@ -147,7 +155,8 @@ func tellsHowFarItScanned(s *suite) {
 
 func followsAllSlowly(s *suite) {
 	const small = 40
-	wanted, start := s.name+"a", s.head()
+	wanted := s.name + "a"
+	start := s.head()
 	s.write(wanted, burst)
 	var writer errgroup.Group
 	defer func() { s.NoError(writer.Wait()) }()
@@ -165,7 +174,8 @@ func followsAllSlowly(s *suite) {
 			s.GreaterOrEqual(revision, uint64(burst), "caught up too early")
 		case eventlog.Appeared:
 			s.Equal(revision, message.Revision)
-			if revision++; revision == beforeBurst {
+			revision++
+			if revision == beforeBurst {
 				s.write(wanted, burst)
 			}
 		case eventlog.Scanned:

@@ -15,8 +15,8 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// patience bounds a case. Only a case that fails waits so long.
-const patience = time.Minute
+// caseTimeout bounds a case. Only a case that fails waits so long.
+const caseTimeout = time.Minute
 
 // Run holds an engine to the comments in eventlog. The store may be in use, and
 // can be used again: each case has streams of its own, and removes its projections.
@@ -52,11 +52,12 @@ func Run(t *testing.T, dial eventlog.Dialer) {
 		"context/ends calls but not the log":    contextEndsCalls,
 		"context/close ends calls and the log":  closeEndsCalls,
 		"projection/lives through each command": projectionLives,
+		"projection/keeps globals":              projectionKeepsGlobals,
 		"projection/faults":                     projectionFaults,
 		"projection/is missing":                 projectionIsMissing,
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), caseTimeout)
 			defer cancel()
 			log, err := dial(ctx)
 			require.NoError(t, err)
@@ -165,7 +166,8 @@ func failure[T any](s *suite, sequence iter.Seq2[T, error], each func()) (last e
 	s.t.Helper()
 	for _, err := range sequence {
 		s.NoError(last, "the sequence went on after an error")
-		if last = err; err == nil && each != nil {
+		last = err
+		if err == nil && each != nil {
 			each()
 		}
 	}

@@ -19,14 +19,15 @@ func (s *suite) projection() eventlog.Projection {
 	return projection
 }
 
-// create makes a projection that runs a statement for each event e of the case's stream.
+// create makes a projection that runs a statement for each event e of the case's
+// stream. The script has a global, seen, that starts at 0.
 func (s *suite) create(statement string) {
 	s.t.Helper()
-	script := fmt.Sprintf(`fromAll().when({$any: function (state, e) { if (e.streamId === %q) { %s; } }});`, s.name, statement)
+	script := fmt.Sprintf(`var seen = 0; fromAll().when({$any: function (state, e) { if (e.streamId === %q) { %s; } }});`, s.name, statement)
 	s.NoError(s.log.CreateProjection(s.ctx, s.name, script))
 	s.t.Cleanup(func() {
 		var cancel context.CancelFunc
-		s.ctx, cancel = context.WithTimeout(context.WithoutCancel(s.ctx), patience)
+		s.ctx, cancel = context.WithTimeout(context.WithoutCancel(s.ctx), caseTimeout)
 		defer cancel()
 		s.await("the projection's removal", func() bool {
 			// Either is refused while the one before it is still taking effect.
@@ -71,6 +72,16 @@ func projectionLives(s *suite) {
 	s.command(eventlog.Disable, eventlog.Projection.Stopped)
 	s.command(eventlog.Remove, func(p eventlog.Projection) bool { return p.Name == "" })
 	s.Equal([]uint64{2, 3}, revisions(s.read(output)))
+}
+
+func projectionKeepsGlobals(s *suite) {
+	output := s.name + "-out"
+	s.create(fmt.Sprintf(`seen++; emit(%q, "Seen" + seen, {})`, output))
+	emitted := pull(s, s.log.Subscribe(s.ctx, output, 0))
+	for _, want := range []string{"Seen1", "Seen2", "Seen3"} {
+		s.write(s.name, 1)
+		s.Equal(want, emitted().Type)
+	}
 }
 
 func projectionFaults(s *suite) {

@@ -28,6 +28,9 @@ type Store struct {
 	Dial eventlog.Dialer
 	// URL is the connection string. It is empty for a store in process.
 	URL string
+
+	// embedded is nil for the named server.
+	embedded *embedded.Store
 }
 
 // Log dials the store, and closes the connection when the test ends.
@@ -61,7 +64,8 @@ func Serve(t testing.TB) Store {
 // Embedded gives an empty store in process.
 func Embedded(t testing.TB, options ...embedded.Option) Store {
 	t.Helper()
-	return Store{Dial: open(t, options).Dial}
+	store := open(t, options)
+	return Store{Dial: store.Dial, embedded: store}
 }
 
 // GRPC gives an empty embedded store, reached through the esdb engine.
@@ -78,7 +82,9 @@ func GRPC(t testing.TB, options ...embedded.Option) Store {
 		stop()
 		require.NoError(t, <-served)
 	})
-	return at(t, "esdb://"+listener.Addr().String()+"?tls=false")
+	reached := at(t, "esdb://"+listener.Addr().String()+"?tls=false")
+	reached.embedded = store
+	return reached
 }
 
 // Name gives ten lower-case letters and digits, the first a letter, that no
