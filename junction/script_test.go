@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -115,7 +116,9 @@ func (r *scriptRun) restart() {
 // compare holds what the script emits for the events after a position against what Go makes of them.
 func (r *scriptRun) compare(after eventlog.Position) (agreed, deferred int) {
 	byOrigin := map[eventlog.Locator]input.Emitted{}
-	for _, emitted := range r.emitted() {
+	all := r.emitted()
+	missed := missedIn(all)
+	for _, emitted := range all {
 		require.NotContains(r.t, byOrigin, emitted.Origin)
 		byOrigin[emitted.Origin] = emitted
 	}
@@ -128,7 +131,7 @@ func (r *scriptRun) compare(after eventlog.Position) (agreed, deferred int) {
 		}
 		got := byOrigin[record.Locator()]
 		delete(byOrigin, record.Locator())
-		if got.Deferred {
+		if got.Deferred || slices.Contains(missed, input.Missed{Stream: record.Stream, From: record.Revision, To: record.Revision, Certain: true}) {
 			deferred++
 			continue
 		}
@@ -261,6 +264,26 @@ func TestTheScriptReportsTheEventsThatItWasNotShown(t *testing.T) {
 		assert.Len(t, emitted[0].Missed, 32)
 		assert.True(t, emitted[0].MissedMore)
 		assert.False(t, run.emitted()[0].MissedMore)
+	})
+}
+
+func TestMetadataThatIsCutShortDoesNotFaultTheJunction(t *testing.T) {
+	teststore.Each(t, func(t *testing.T, store teststore.Store) {
+		run := newScriptRun(t, store)
+		run.install("n", junction.Route{Stream: run.base, Type: "A", Input: input.ConsensusReached})
+		appendWith := func(metadata string) uint64 {
+			return run.append(run.base, eventlog.Event{ID: uuid.New(), Type: "A", JSON: true, Data: []byte("{}"), Metadata: []byte(metadata)})
+		}
+		for _, metadata := range []string{"{", ` {"a":1,`, `{"a":"b"`, `{"a":{"b":"}"}`} {
+			revision := appendWith(metadata)
+			emitted := run.emitted()
+			require.Len(t, emitted, 1, metadata)
+			assert.Equal(t, []input.Missed{{Stream: run.base, From: revision, To: revision, Certain: true}}, emitted[0].Missed, metadata)
+		}
+		for _, metadata := range []string{`{"a":{"b":"\"{"}} `, "text", `{"a":[` + strings.Repeat(`"",{},`, 10_000) + `{}]}`} {
+			appendWith(metadata)
+			require.Len(t, run.emitted(), 2, metadata)
+		}
 	})
 }
 

@@ -33,19 +33,23 @@ var MAX_MISSED = 32;
 var STREAMS_PER_GENERATION = 32768;
 var TRACE_FIELDS = ["traceparent", "tracestate", "$traceId", "$spanId"];
 
-// These may also match inside a string, which only costs time.
 var OBJECT_START = /^\ufeff?[ \t\r\n]*\{/;
+var LOOSE_OBJECT_START = /^[\s\x00\x85]*\{/;
+var STRING = /"[^"\\]*(?:\\.[^"\\]*)*"?/g;
+var STRING_OR_NUMBER = /"([^"\\]*(?:\\.[^"\\]*)*)"|(-?\d[\d.eE+-]*)/g;
+var NOT_ASCII = /[^\x00-\x7f]/;
+// The next two may also match inside a string, which only costs time.
 // What the server's parser accepts though it is no JSON: [1,] and 1. and -01 and a NUL.
 var NOT_JSON = /,\s*[\]}]|(?:"\s*:|[,[])\s*(?:-0\d|-?\d+\.\D)|\x00/;
 // A number that parsing may change: 1.0 and 1e0 and -0, or one with many digits.
 var FRAGILE_NUMBER = /(?:"\s*:|[,[])\s*(?:-0|-?\d+[.eE]|-?\d{16})/;
-var STRING_OR_NUMBER = /"([^"\\]*(?:\\.[^"\\]*)*)"|(-?\d[\d.eE+-]*)/g;
-var NOT_ASCII = /[^\x00-\x7f]/;
 
 // The last revision of each routed stream that was met lately. The state is written
 // out after every event, so they are kept outside it, and a restart forgets them.
 var revisions = new Map();
 var olderRevisions = new Map();
+// What was missed, until it can be saved in the state.
+var newlyMissed = [];
 
 // The event in hand: its body and metadata as far as they are read, and the work done.
 var current;
@@ -54,6 +58,7 @@ fromAll().when({
   $init: function () {
     revisions = new Map();
     olderRevisions = new Map();
+    newlyMissed = [];
     return start ? { waiting: true } : {};
   },
   $any: function (state, event) {
@@ -63,8 +68,13 @@ fromAll().when({
     }
     var readers = readersOf(event.streamId);
     if (readers.length === 0) return;
-    noteRevision(state, event);
+    noteRevision(event);
     var body = describe(event, readers);
+    if (event.isJson && isCutShort(event.metadataRaw)) {
+      if (body !== null) noteMissed(event.streamId, event.sequenceNumber, event.sequenceNumber, true);
+      return;
+    }
+    if (newlyMissed.length > 0) saveMissed(state);
     if (body === null) return;
 
     // A reader that finds a gap before the first event has missed nothing: the rest follows again.
@@ -131,9 +141,8 @@ function ownerOf(readers) {
 // Missed events
 
 // The server hides some events from a script, such as one that is marked as JSON and
-// is not. All that shows of it is a jump in its stream's revisions. The jump waits in
-// the state for the next event that is emitted, so that a restart does not lose it.
-function noteRevision(state, event) {
+// is not. All that shows of it is a jump in its stream's revisions.
+function noteRevision(event) {
   // A tombstone has the highest revision that there is.
   if (event.eventType === "$streamDeleted") return;
   var stream = event.streamId;
@@ -144,12 +153,32 @@ function noteRevision(state, event) {
 
   // The server may keep the script's variables when it goes back to a checkpoint.
   var certain = last !== undefined && last < revision;
-  state.missed = state.missed || [];
-  if (state.missed.length === MAX_MISSED) {
-    state.missedMore = true;
-    return;
-  }
-  state.missed.push({ stream: stream, from: certain ? last + 1 : revision - 1, to: revision - 1, certain: certain });
+  noteMissed(stream, certain ? last + 1 : revision - 1, revision - 1, certain);
+}
+
+function noteMissed(stream, from, to, certain) {
+  // One more than can be listed shows that there were more.
+  if (newlyMissed.length <= MAX_MISSED) newlyMissed.push({ stream: stream, from: from, to: to, certain: certain });
+}
+
+// What was missed waits in the state for the next event that is emitted, so that a restart does not lose it.
+function saveMissed(state) {
+  var missed = (state.missed || []).concat(newlyMissed);
+  newlyMissed = [];
+  if (missed.length > MAX_MISSED) state.missedMore = true;
+  state.missed = missed.slice(0, MAX_MISSED);
+}
+
+// When a script emits or changes its state for an event that is marked as JSON, the
+// server looks through the event's metadata. If that is an object which is never closed,
+// the server faults the projection, and again at each restart. So the script does
+// neither for such an event, and reports it as missed.
+function isCutShort(metadata) {
+  if (!metadata || !LOOSE_OBJECT_START.test(metadata)) return false;
+  if (!metadata.trimEnd().endsWith("}")) return true;
+  if (metadata.length > MAX_PARSED || metadata.lastIndexOf("{") === 0) return false;
+  var bare = metadata.replace(STRING, "");
+  return bare.split("{").length > bare.split("}").length;
 }
 
 function remember(stream, revision) {
