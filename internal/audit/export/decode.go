@@ -144,13 +144,12 @@ func (d *decoder) object(feed uint64) error {
 		if err != nil {
 			return err
 		}
-		kind := d.json.PeekKind()
 		switch {
-		case key.field == eventField && kind == '{':
+		case key.field == eventField && d.json.PeekKind() == '{':
 			err = d.wrapped(&d.event)
-		case key.field == linkField && kind == '{':
+		case key.field == linkField && d.json.PeekKind() == '{':
 			err = d.wrapped(&d.link)
-		case key.field.isList() && kind == '[' && d.record.eventType.empty() && feed == 0:
+		case key.field.isList() && d.json.PeekKind() == '[' && d.record.eventType.empty() && feed == 0:
 			return d.page(key)
 		default:
 			err = d.member(&d.record, key)
