@@ -47,9 +47,13 @@ func Replay(ctx context.Context, log Store, flow pipe.Flow, out io.Writer, progr
 
 // ReplayFile is [Replay] for the events in a file, as package export reads it.
 func ReplayFile(ctx context.Context, file io.Reader, flow pipe.Flow, out io.Writer, progress *Progress) (Summary, error) {
-	events := export.NewReader(progressReader{file, progress}, flow.Routes)
-	summary, err := newReplayer(flow, out).run(events.Records(ctx), func(eventlog.Position) {})
-	summary.File = events.Report
+	var summary Summary
+	fold := func(records iter.Seq2[eventlog.Record, error], out io.Writer) (err error) {
+		summary, err = newReplayer(flow, out).run(records, func(eventlog.Position) {})
+		return err
+	}
+	report, err := export.Read(ctx, progressReader{file, progress}, flow.Routes, fold, out)
+	summary.File = report
 	return summary, err
 }
 

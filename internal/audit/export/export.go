@@ -2,9 +2,10 @@
 // the official clients and the HTTP API export them. It gives each event once,
 // in the order of the log.
 //
-// The last line of a file can show that the first is out of order, so a file is
-// read to its end before its first record is given. The records wait in
-// temporary files, which keeps the memory small however many there are.
+// The last line of a file can show that the first is out of order, so no output
+// is published before the file has ended. Most files are in order, and the fold
+// that ran beside the reading stands. The rest are folded again. Records and
+// output wait in temporary files, which keeps the memory small.
 package export
 
 import (
@@ -21,13 +22,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
 )
-
-// bareBatch is how many records are held of a file that so far has only types
-// and bodies. Nothing can move such records, so an endless pipe of them flows.
-const bareBatch = 10_000
-
-// errStopped means that the caller has left the sequence.
-var errStopped = errors.New("stopped")
 
 // entry is a record with what the file tells about it.
 type entry struct {
@@ -81,111 +75,83 @@ func (r Report) String() string {
 	return text.String()
 }
 
-// Reader reads one file, once.
-type Reader struct {
-	// Report is complete when the records have ended.
-	Report Report
+// Fold turns records into output. It starts afresh at each call.
+type Fold func(records iter.Seq2[eventlog.Record, error], out io.Writer) error
 
-	file   io.Reader
-	routes *junction.Table
-	held   *holding
-	// given counts the records that have been yielded.
-	given uint64
-}
-
-// NewReader reads a file for a flow with these routes.
-func NewReader(file io.Reader, routes *junction.Table) *Reader {
-	return &Reader{file: file, routes: routes}
-}
-
-// Records yields the file's events, oldest first. A record's position is its
-// number in the file, from 1, or its number in the new order if the file had to
-// be reordered. An error is the last element. The records before a bad one are
-// yielded if they are in order, and none is if the file is ambiguous.
-func (r *Reader) Records(ctx context.Context) iter.Seq2[eventlog.Record, error] {
-	return func(yield func(eventlog.Record, error) bool) {
-		r.held = newHolding()
-		defer func() { r.held.close() }()
-		err := r.read(ctx, yield)
-		if err != nil && !errors.Is(err, errStopped) {
-			yield(eventlog.Record{}, err)
-		}
-	}
-}
-
-func (r *Reader) read(ctx context.Context, yield func(eventlog.Record, error) bool) error {
-	streams := streamCheck{routes: r.routes}
-	allBare := true
-	err := decode(ctx, r.file, r.routes, func(e *entry) error {
-		if err := streams.add(e); err != nil {
-			return err
-		}
-		if err := r.held.add(e); err != nil {
-			return err
-		}
-		allBare = allBare && e.bare()
-		if !allBare || e.number%bareBatch != 0 {
-			return nil
-		}
-		err := r.give(ctx, r.held.inFileOrder(), yield)
-		r.held.close()
-		r.held = newHolding()
-		return err
+// Read folds the file's events, oldest first. A record's position is its number
+// in the file, from 1, or its number in the new order if the file is reordered.
+//
+// It calls fold once or twice, and out gets only what the last call writes. That
+// includes the output of the records before a bad one, if they are in order. An
+// ambiguous file gives none.
+func Read(ctx context.Context, file io.Reader, routes *junction.Table, fold Fold, out io.Writer) (Report, error) {
+	draft := newDraft(out)
+	defer draft.close()
+	streams := streamCheck{routes: routes}
+	err := draft.run(ctx, fold, func(ctx context.Context, take func(*entry) error) error {
+		return decode(ctx, file, routes, func(e *entry) error {
+			if err := streams.add(e); err != nil {
+				return err
+			}
+			return take(e)
+		})
 	})
-	r.Report.Streamless = streams.mixed()
 	bad, endsEarly := errors.AsType[*badRecord](err)
 	if err != nil && !endsEarly {
-		return err
+		return Report{}, err
 	}
-	r.Report.Repeats, err = r.held.dropRepeats(ctx)
+
+	held := draft.held
+	report := Report{Streamless: streams.mixed()}
+	report.Repeats, err = held.dropRepeats(ctx)
 	if err != nil {
-		return err
+		return report, err
 	}
-	if !endsEarly {
-		return r.giveInOrder(ctx, yield)
+	if endsEarly && (!held.order.asWritten() || held.order.inFeed > 0) {
+		// The oldest events may lie past the bad record.
+		return report, bad
 	}
-	// If the records so far are out of order or in a feed, the oldest may lie past the bad one.
-	if r.held.order.asWritten() && r.held.order.inFeed == 0 {
-		err = r.give(ctx, r.held.inFileOrder(), yield)
+	switch {
+	case draft.whole && report.Repeats == 0:
+		err = draft.publish()
+	case draft.flowed:
+		err = eventlog.Problemf(`give every record its "stream" and "revision"`,
+			"the output of the first %d records is printed, as they name no stream, but later ones are repeated or out of order", bareRecords)
+	case held.order.asWritten():
+		err = fold(numbered(ctx, held.inFileOrder(), false), out)
+	default:
+		var entries iter.Seq2[*entry, error]
+		entries, report.Reordered, err = reorder(ctx, held, routes)
+		if err == nil {
+			err = fold(numbered(ctx, entries, report.Reordered != ""), out)
+		}
 	}
-	return cmp.Or(err, error(bad))
+	if err == nil && endsEarly {
+		return report, bad
+	}
+	return report, err
 }
 
-func (r *Reader) giveInOrder(ctx context.Context, yield func(eventlog.Record, error) bool) error {
-	if r.held.order.asWritten() {
-		return r.give(ctx, r.held.inFileOrder(), yield)
-	}
-	if r.given > 0 {
-		return r.held.order.refusal(exportForwards)
-	}
-	entries, how, err := reorder(ctx, r.held, r.routes)
-	if err != nil {
-		return err
-	}
-	r.Report.Reordered = how
-	return r.give(ctx, entries, yield)
-}
-
-func (r *Reader) give(ctx context.Context, entries iter.Seq2[*entry, error], yield func(eventlog.Record, error) bool) error {
-	for e, err := range entries {
-		if err != nil {
-			return err
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		r.given++
-		number := e.number
-		if r.Report.Reordered != "" {
-			number = r.given
-		}
-		record := e.Record
-		record.Position = eventlog.Position{Commit: number, Prepare: number}
-		if !yield(record, nil) {
-			return errStopped
+// numbered gives each record its number as its position: that in the file, or that in a new order.
+func numbered(ctx context.Context, entries iter.Seq2[*entry, error], reordered bool) iter.Seq2[eventlog.Record, error] {
+	return func(yield func(eventlog.Record, error) bool) {
+		var number uint64
+		for e, err := range entries {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				yield(eventlog.Record{}, err)
+				return
+			}
+			number++
+			if !reordered {
+				number = e.number
+			}
+			record := e.Record
+			record.Position = eventlog.Position{Commit: number, Prepare: number}
+			if !yield(record, nil) {
+				return
+			}
 		}
 	}
-	return nil
 }
 
 // streamCheck decides whether records with no stream may be routed by their

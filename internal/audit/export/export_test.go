@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"encoding/gob"
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"strconv"
 	"strings"
 	"testing"
@@ -27,16 +29,32 @@ func defaultRoutes(t testing.TB) *junction.Table {
 	return routes
 }
 
-func readAll(t testing.TB, file io.Reader) ([]eventlog.Record, Report, error) {
-	reader := NewReader(file, defaultRoutes(t))
-	var records []eventlog.Record
-	for record, err := range reader.Records(t.Context()) {
+// encode is a fold whose output is the records themselves.
+func encode(records iter.Seq2[eventlog.Record, error], out io.Writer) error {
+	encoder := gob.NewEncoder(out)
+	for record, err := range records {
 		if err != nil {
-			return records, reader.Report, err
+			return err
 		}
+		if err := encoder.Encode(record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readAll returns the records whose output was published.
+func readAll(t testing.TB, file io.Reader) ([]eventlog.Record, Report, error) {
+	var out bytes.Buffer
+	report, err := Read(t.Context(), file, defaultRoutes(t), encode, &out)
+	var records []eventlog.Record
+	decoder := gob.NewDecoder(&out)
+	for out.Len() > 0 {
+		var record eventlog.Record
+		require.NoError(t, decoder.Decode(&record))
 		records = append(records, record)
 	}
-	return records, reader.Report, nil
+	return records, report, err
 }
 
 func TestEveryClientsExportGivesTheSameRecord(t *testing.T) {
@@ -173,22 +191,36 @@ func TestARecordAboveTheLimitIsRefusedUnread(t *testing.T) {
 }
 
 func TestAnEndlessPipeOfBareRecordsFlows(t *testing.T) {
-	var number uint64
-	for record, err := range NewReader(&endless{text: `{"type":"A"}`}, defaultRoutes(t)).Records(t.Context()) {
-		require.NoError(t, err)
-		number++
-		require.Equal(t, number, record.Position.Commit)
-		if number > 2*bareBatch {
-			break
-		}
+	reader, out := io.Pipe()
+	reader.Close()
+	_, err := Read(t.Context(), &endless{text: `{"type":"A"}`}, defaultRoutes(t), encode, out)
+	assert.ErrorIs(t, err, io.ErrClosedPipe)
+}
+
+func TestOnlyTheBareStartOfAFileFlows(t *testing.T) {
+	start := strings.Repeat(`{"type":"A"}`, bareRecords+1)
+	records, _, err := readAll(t, strings.NewReader(start+written("a0 a1")))
+	require.NoError(t, err)
+	assert.Len(t, records, bareRecords+3)
+
+	for _, rest := range []string{"a1 a0", "a0 a0"} {
+		records, _, err = readAll(t, strings.NewReader(start+written(rest)))
+		assert.ErrorContains(t, err, "later ones are repeated or out of order")
+		assert.Len(t, records, bareRecords+1)
 	}
 }
 
-func TestAnInterruptedReadGivesNoRecord(t *testing.T) {
+func TestAnInterruptedReadGivesNoOutput(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	_, _, err := eventlog.First(NewReader(&endless{text: `{"type":"A","stream":"s"}`}, defaultRoutes(t)).Records(ctx))
+	defer cancel()
+	var out bytes.Buffer
+	_, err := Read(ctx, &endless{text: `{"type":"A","stream":"s"}`}, defaultRoutes(t), func(records iter.Seq2[eventlog.Record, error], out io.Writer) error {
+		fmt.Fprint(out, "too early")
+		cancel()
+		return encode(records, out)
+	}, &out)
 	assert.ErrorIs(t, err, context.Canceled)
+	assert.Empty(t, out.String())
 }
 
 // FuzzRecords holds the reader to encoding/json, and to itself however the bytes arrive.

@@ -171,12 +171,12 @@ func (f *fields) unwrap(event, link *fields) *fields {
 }
 
 // inherit fills an event's gaps from the record round it.
-func (f *fields) inherit(record *fields, viaLink bool) {
+func (f *fields) inherit(record *fields, hasLink bool) {
 	f.fault = cmp.Or(f.fault, record.fault)
 	f.unknown = append(f.unknown, record.unknown...)
 	f.stream.text = cmp.Or(f.stream.text, record.stream.text)
 	f.created = cmp.Or(f.created, record.created)
-	if viaLink {
+	if hasLink {
 		// The record's own place is that of the link.
 		return
 	}

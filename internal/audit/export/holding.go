@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// heldInMemory is how many bytes of records are held before a temporary file is needed.
+// heldInMemory is how many bytes of records, or of output, are held before a temporary file is needed.
 const heldInMemory = 4 << 20
 
 // holding keeps a file's entries until their order is known.
@@ -16,8 +16,7 @@ type holding struct {
 	entries spool
 	repeats *repeats
 	// order is what the entries show in the order of the file.
-	order   *order
-	scratch []byte
+	order *order
 }
 
 func newHolding() *holding {
@@ -29,13 +28,12 @@ func (h *holding) close() {
 	h.repeats.close()
 }
 
-func (h *holding) add(e *entry) error {
+func (h *holding) add(e *entry, packed []byte) error {
 	h.order.add(e)
 	if err := h.repeats.add(e); err != nil {
 		return err
 	}
-	h.scratch = pack(h.scratch[:0], e)
-	return h.entries.write(h.scratch)
+	return h.entries.write(packed)
 }
 
 // dropRepeats leaves one entry of each event, and says how many it dropped.
@@ -120,10 +118,16 @@ const (
 	withRevision = 1 << iota
 	withID
 	withTime
+	viaLink
 )
 
+// pack appends an entry.
 func pack(packed []byte, e *entry) []byte {
+	start := len(packed)
 	var flags byte
+	if e.linked {
+		flags |= viaLink
+	}
 	if e.hasRevision {
 		flags |= withRevision
 	}
@@ -143,8 +147,8 @@ func pack(packed []byte, e *entry) []byte {
 	packed = packText(packed, e.Stream)
 	packed = packText(packed, e.Data)
 	packed = packText(packed, e.Metadata)
-	binary.LittleEndian.PutUint32(packed, uint32(len(packed)))
-	packed[sizeBytes] = flags
+	binary.LittleEndian.PutUint32(packed[start:], uint32(len(packed)-start))
+	packed[start+sizeBytes] = flags
 	return packed
 }
 
@@ -157,6 +161,7 @@ func unpack(packed []byte, e *entry) {
 	flags := packed[sizeBytes]
 	rest := unpacker(packed[sizeBytes+1:])
 	e.hasRevision = flags&withRevision != 0
+	e.linked = flags&viaLink != 0
 	clear(e.ID[:])
 	if flags&withID != 0 {
 		rest = rest[copy(e.ID[:], rest):]

@@ -50,6 +50,7 @@ func written(words string) string {
 
 func TestEachEventComesOnceAndOldestFirst(t *testing.T) {
 	for name, c := range map[string]struct{ file, want string }{
+		"a repeat that steps nowhere back":     {"a0 b0 a0 a1", "a0 b0 a1"},
 		"in order":                             {"a0 b0 a1", "a0 b0 a1"},
 		"overlapping exports":                  {"a0 b0 a1 b0 a1 b1", "a0 b0 a1 b1"},
 		"overlapping, the later one first":     {"a1p3 b1p4 a0p1 b0p2 a1p3", "a0 b0 a1 b1"},
