@@ -98,8 +98,8 @@ type key struct {
 
 func newKey(name string) key {
 	plain := strings.ToLower(separators.Replace(name))
-	field, known := fieldsByName[plain]
-	if !known && strings.Contains(otherStreams.Replace(plain), "stream") {
+	field := fieldsByName[plain]
+	if field == unknownField && strings.Contains(otherStreams.Replace(plain), "stream") {
 		field = streamLikeField
 	}
 	return key{name: name, field: field}

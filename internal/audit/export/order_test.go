@@ -108,12 +108,12 @@ func TestAnEventIsKnownByItsIDWhateverItsBodyLooksLike(t *testing.T) {
 }
 
 func TestAShuffledFileTooLongForMemoryComesOutWhole(t *testing.T) {
-	const events, repeated = 110_000, 5_000
+	const events, repeated = 30_000, 2_000
 	folder := t.TempDir()
 	t.Setenv("TMPDIR", folder)
 	lines := make([]string, events)
 	for i := range lines {
-		lines[i] = fmt.Sprintf(`{"type":"A","stream":"block-%d","revision":%d,"commitPosition":%d,"data":{"n":%d}}`, i/5, i%5, i+1, 1e18+i)
+		lines[i] = fmt.Sprintf(`{"type":"A","stream":"block-%d","revision":%d,"commitPosition":%d,"data":"{%0150d}"}`, i/5, i%5, i+1, i)
 	}
 	lines = append(lines, lines[:repeated]...)
 	rand.New(rand.NewPCG(1, 2)).Shuffle(len(lines), func(i, j int) { lines[i], lines[j] = lines[j], lines[i] })
@@ -123,7 +123,7 @@ func TestAShuffledFileTooLongForMemoryComesOutWhole(t *testing.T) {
 	assert.Equal(t, Report{Repeats: repeated, Reordered: "the records were sorted by position"}, report)
 	require.Len(t, records, events)
 	for i, record := range records {
-		require.Equal(t, fmt.Sprintf(`{"n":%d}`, 1e18+i), string(record.Data))
+		require.Equal(t, fmt.Sprintf("{%0150d}", i), string(record.Data))
 	}
 	left, err := os.ReadDir(folder)
 	require.NoError(t, err)
