@@ -132,7 +132,8 @@ func (c *connection) explainRefusal(response *streams.BatchAppendResp) error {
 		return fmt.Errorf("%w: an event is above the server's limit for one", eventlog.ErrTooLarge)
 	case refusal.Code() == codes.OK:
 		// A node that is not ready, is busy, or knows no leader gives no code.
-		return fmt.Errorf("%w: %s", eventlog.ErrUnavailable, response.GetError().GetMessage())
+		return eventlog.Problemf("if this outlasts a start or an election, look in the store's log",
+			"%w: %s", eventlog.ErrUnavailable, response.GetError().GetMessage())
 	}
 	return translate(refusal.Err(), nil, c.options.tls)
 }
