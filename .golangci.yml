@@ -69,12 +69,13 @@ linters:
           deny: *module
           allow:
             - github.com/detecting-tension/detecting-tension/eventlog$
+            - github.com/detecting-tension/detecting-tension/eventlog/internal/wire$
         client:
           files: ["!${base-path}/eventlog/esdb/**", "!${base-path}/cmd/benchmark/bare.go", "!$test"]
           deny:
             - {pkg: github.com/EventStore/EventStore-Client-Go/v4/esdb, desc: eventlog/esdb contains the client and its traps}
         stubs:
-          files: ["!${base-path}/eventlog/esdb/**", "!${base-path}/cmd/benchmark/bare.go", "!${base-path}/eventlog/embedded/**", "!$test"]
+          files: ["!${base-path}/eventlog/esdb/**", "!${base-path}/cmd/benchmark/bare.go", "!${base-path}/eventlog/embedded/**", "!${base-path}/eventlog/internal/wire/**", "!$test"]
           deny:
             - {pkg: github.com/EventStore/EventStore-Client-Go/v4/protos, desc: only the two engines speak gRPC}
 

@@ -18,9 +18,9 @@ import (
 
 func at(offset uint64) eventlog.Position { return eventlog.Position{Commit: offset, Prepare: offset} }
 
-// recordAt takes 92 bytes of the log, and as many more as it has data.
-func recordAt(offset uint64, dataSize int) eventlog.Record {
-	return eventlog.Record{Stream: "s", Position: at(offset), Event: eventlog.Event{Type: "T", Data: make([]byte, dataSize)}}
+// recordAt takes 100 bytes of the log, 8 of them data.
+func recordAt(offset uint64) eventlog.Record {
+	return eventlog.Record{Stream: "s", Position: at(offset), Event: eventlog.Event{Type: "T", Data: make([]byte, 8)}}
 }
 
 func TestValid(t *testing.T) {
@@ -32,18 +32,18 @@ func TestValid(t *testing.T) {
 func TestAdjoins(t *testing.T) {
 	const border = eventlog.ChunkSize
 	point := eventlog.Record{Stream: eventlog.ScavengePoints, Position: at(1000), Event: eventlog.Event{Type: eventlog.ScavengePointType}}
-	inTransaction := recordAt(1000, 8)
+	inTransaction := recordAt(1000)
 	inTransaction.Position.Prepare = 500
 	for name, c := range map[string]struct {
 		record eventlog.Record
 		next   uint64
 		want   bool
 	}{
-		"the next byte":                        {recordAt(1000, 8), 1100, true},
-		"a byte further":                       {recordAt(1000, 8), 1101, false},
-		"a byte short":                         {recordAt(1000, 8), 1099, false},
-		"a chunk's end that fits no record":    {recordAt(border-190, 8), border, true},
-		"a chunk's end that fits a record":     {recordAt(border-191, 8), border, false},
+		"the next byte":                        {recordAt(1000), 1100, true},
+		"a byte further":                       {recordAt(1000), 1101, false},
+		"a byte short":                         {recordAt(1000), 1099, false},
+		"a chunk's end that fits no record":    {recordAt(border-190), border, true},
+		"a chunk's end that fits a record":     {recordAt(border-191), border, false},
 		"the chunk after a scavenge point":     {point, border, true},
 		"further on after a scavenge point":    {point, border + 100, false},
 		"two chunks after a scavenge point":    {point, 2 * border, false},
@@ -73,16 +73,16 @@ func (n newestFirst) Read(context.Context, string, eventlog.Range) iter.Seq2[eve
 
 func TestElectionsExplainOnlyTheirOwnRecords(t *testing.T) {
 	// Each election is an epoch of 48 bytes, and then its event of 100. They begin at 1100, 1248 and 2000.
-	store := newestFirst{records: []eventlog.Record{recordAt(2048, 8), recordAt(1296, 8), recordAt(1148, 8)}}
+	store := newestFirst{records: []eventlog.Record{recordAt(2048), recordAt(1296), recordAt(1148)}}
 	elections, err := eventlog.ReadElections(t.Context(), store, at(0))
 	require.NoError(t, err)
 
-	assert.True(t, elections.Adjoins(recordAt(900, 8), at(1000)), "no election")
-	assert.True(t, elections.Adjoins(recordAt(1900, 8), at(2148)), "one election")
-	assert.True(t, elections.Adjoins(recordAt(1000, 8), at(1396)), "two in a row")
-	assert.False(t, elections.Adjoins(recordAt(900, 8), at(1396)), "a gap before them")
-	assert.False(t, elections.Adjoins(recordAt(1000, 8), at(1496)), "a gap after them")
-	assert.False(t, elections.Adjoins(recordAt(1000, 8), at(2148)), "a gap between them")
+	assert.True(t, elections.Adjoins(recordAt(900), at(1000)), "no election")
+	assert.True(t, elections.Adjoins(recordAt(1900), at(2148)), "one election")
+	assert.True(t, elections.Adjoins(recordAt(1000), at(1396)), "two in a row")
+	assert.False(t, elections.Adjoins(recordAt(900), at(1396)), "a gap before them")
+	assert.False(t, elections.Adjoins(recordAt(1000), at(1496)), "a gap after them")
+	assert.False(t, elections.Adjoins(recordAt(1000), at(2148)), "a gap between them")
 }
 
 func readEverything(t *testing.T, log eventlog.Log, after, through eventlog.Position) []eventlog.Record {
