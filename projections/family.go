@@ -3,25 +3,34 @@ package projections
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// probeDelay is how long a listing may take before the store is asked for an ordinary read too.
-const probeDelay = 200 * time.Millisecond
+const (
+	// probeDelay is how long a listing may take before the store is asked for an ordinary read too.
+	probeDelay = 200 * time.Millisecond
+	// describeAttempts is how often the server is asked for what it fails to describe.
+	describeAttempts = 10
+)
 
 // errUnlisted is a server that answers about projections, but fails to list them.
+// Some releases do so while anyone's projection has a syntax error.
 var errUnlisted = errors.New("the server cannot list its projections")
 
 // Family lists the installed versions of the projection, this one included if it is installed.
 func (d Definition) Family(ctx context.Context, store Store) ([]eventlog.Projection, error) {
 	listed, err := d.list(ctx, store)
-	strangers := func(projection eventlog.Projection) bool {
+	return d.familyAmong(listed), err
+}
+
+func (d Definition) familyAmong(listed []eventlog.Projection) []eventlog.Projection {
+	return slices.DeleteFunc(listed, func(projection eventlog.Projection) bool {
 		return projection.Name != d.Name && !d.related(projection.Name)
-	}
-	return slices.DeleteFunc(listed, strangers), err
+	})
 }
 
 // TargetOf names the stream that a junction of this one's [Definition.Family] emits to.
@@ -80,11 +89,28 @@ func (d Definition) Uninstall(ctx context.Context, store Store) ([]string, error
 }
 
 // list gives all of the server's projections, or an error with its remedy.
+func (d Definition) list(ctx context.Context, store Store) ([]eventlog.Projection, error) {
+	return untilDescribed(ctx, func() ([]eventlog.Projection, error) { return d.listOnce(ctx, store) })
+}
+
+// untilDescribed repeats a question about projections that the server fails to
+// answer. Some releases fail so for a moment while a projection is being created.
+func untilDescribed[T eventlog.Projection | []eventlog.Projection](ctx context.Context, ask func() (T, error)) (T, error) {
+	for attempt := 1; ; attempt++ {
+		answer, err := ask()
+		settled := err == nil || final(err) || timedOut(err) || errors.Is(err, eventlog.ErrNoSuchProjection)
+		if settled || attempt == describeAttempts || eventlog.Sleep(ctx, pollInterval) != nil {
+			return answer, err
+		}
+	}
+}
+
+// listOnce is one attempt of list.
 //
 // A listing goes unanswered when the projection subsystem is down, and also
 // when the whole store hangs. The remedies differ, so a slow listing is joined
 // by a read, which needs no projections.
-func (d Definition) list(ctx context.Context, store Store) ([]eventlog.Projection, error) {
+func (d Definition) listOnce(ctx context.Context, store Store) ([]eventlog.Projection, error) {
 	probing, stopProbing := context.WithCancel(ctx)
 	defer stopProbing()
 	probed := make(chan probeResult, 1)
@@ -103,7 +129,7 @@ func (d Definition) list(ctx context.Context, store Store) ([]eventlog.Projectio
 	case timedOut(err), final(err), ctx.Err() != nil:
 		return nil, d.explain(err)
 	}
-	return nil, eventlog.Problemf("some releases fail so while any projection has a syntax error: find it in the server's log, and mend or delete it", "%w: %w", errUnlisted, err)
+	return nil, fmt.Errorf("%w: %w", errUnlisted, err)
 }
 
 type probeResult int

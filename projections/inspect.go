@@ -65,7 +65,7 @@ func atRest(projection eventlog.Projection) bool { return projection.Stopped() |
 
 // Inspect asks the server about the projection.
 func (d Definition) Inspect(ctx context.Context, store Store) (Finding, error) {
-	family, err := d.Family(ctx, store)
+	listed, err := d.listOnce(ctx, store)
 	if errors.Is(err, errUnlisted) {
 		finding, err := find(ctx, store, d.Name)
 		return finding, d.explain(err)
@@ -74,7 +74,7 @@ func (d Definition) Inspect(ctx context.Context, store Store) (Finding, error) {
 		return Finding{}, err
 	}
 	finding := notInstalled(d.Name)
-	for _, projection := range family {
+	for _, projection := range d.familyAmong(listed) {
 		if projection.Name == d.Name {
 			finding.Projection = projection
 		} else if !atRest(projection) {
@@ -86,7 +86,7 @@ func (d Definition) Inspect(ctx context.Context, store Store) (Finding, error) {
 
 // find asks about one projection, and nothing about its family.
 func find(ctx context.Context, store eventlog.Projector, name string) (Finding, error) {
-	projection, err := store.Projection(ctx, name)
+	projection, err := untilDescribed(ctx, func() (eventlog.Projection, error) { return store.Projection(ctx, name) })
 	if errors.Is(err, eventlog.ErrNoSuchProjection) {
 		return notInstalled(name), nil
 	}
@@ -101,6 +101,7 @@ const (
 	remedyInstall     = "run `detecting-tension install` with these settings as an administrator, unless the service mends it first"
 	remedyProjections = "start the server with --run-projections=All, or use --junction direct"
 	remedyTombstoned  = "use --junction direct, or change the routes, which names another stream"
+	remedyRestart     = "if it stays so, restart the server's projection subsystem with POST /projections/restart"
 	remedySubsystem   = "look for the projection subsystem in the leader's log, and restart it"
 )
 
@@ -112,8 +113,7 @@ func (f Finding) Trouble() error {
 	case f.Faulted():
 		return eventlog.Problemf(f.faultRemedy(), "projection %q is faulted: %s", f.Name, f.faultCause())
 	case f.Changing() && !f.stopping():
-		return eventlog.Problemf("if it stays so, restart the server's projection subsystem with POST /projections/restart",
-			"projection %q is %s", f.Name, strings.ToLower(f.Status))
+		return eventlog.Problemf(remedyRestart, "projection %q is %s", f.Name, strings.ToLower(f.Status))
 	case f.Superseded():
 		return eventlog.Problemf("this is expected during an upgrade; to go back, run `detecting-tension install` with these settings",
 			"projection %q has given way to %q", f.Name, f.Rivals[0])

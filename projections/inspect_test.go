@@ -53,7 +53,30 @@ func TestAJunctionIsInstalledWhileTheServerCannotList(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, finding.Running())
 	_, err = junction.Family(t.Context(), log)
-	require.ErrorContains(t, err, "syntax error")
+	require.ErrorContains(t, err, "cannot list its projections")
+}
+
+// failsToListOnce is a server that is in the middle of creating a projection.
+type failsToListOnce struct {
+	eventlog.Log
+	failed bool
+}
+
+func (f *failsToListOnce) Projections(ctx context.Context) ([]eventlog.Projection, error) {
+	if f.failed {
+		return f.Log.Projections(ctx)
+	}
+	f.failed = true
+	return cannotList{}.Projections(ctx)
+}
+
+func TestAListingThatFailsForAMomentIsRepeated(t *testing.T) {
+	log := teststore.Embedded(t).Log(t)
+	junction := projections.Junction("n", "", []byte(`[]`))
+	require.NoError(t, junction.Install(t.Context(), log))
+	removed, err := junction.Uninstall(t.Context(), &failsToListOnce{Log: log})
+	require.NoError(t, err)
+	assert.Equal(t, []string{junction.Name}, removed)
 }
 
 type projectionsHang struct{ eventlog.Log }

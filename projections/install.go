@@ -92,7 +92,7 @@ func (i *installer) step(ctx context.Context) (done bool, err error) {
 	if time.Since(i.restartedAt) < probation {
 		return false, nil
 	}
-	return i.checkTarget(ctx)
+	return i.checkTarget(ctx, finding)
 }
 
 // restart starts a faulted projection again, and rebuilds it if that has been tried.
@@ -115,7 +115,7 @@ func (i *installer) restart(ctx context.Context, finding Finding) (done bool, er
 // Before it emits, the server reads the metadata of the target's last event. If
 // another writer put that event there, the projection faults. If the metadata is
 // not even a JSON object, it hangs instead, and goes on calling itself running.
-func (i *installer) checkTarget(ctx context.Context) (done bool, err error) {
+func (i *installer) checkTarget(ctx context.Context, running Finding) (done bool, err error) {
 	target := i.definition.Target
 	last, found, err := eventlog.Last(ctx, i.store, target)
 	if errors.Is(err, eventlog.ErrDenied) {
@@ -132,7 +132,7 @@ func (i *installer) checkTarget(ctx context.Context) (done bool, err error) {
 		return true, foreign
 	}
 	i.trouble = &eventlog.Problem{Cause: foreign, Remedy: "stop that writer, and " + remedyInstall}
-	err = i.definition.rebuild(ctx, i.store)
+	err = i.definition.Mend(ctx, i.store, running, true)
 	if errors.Is(err, eventlog.ErrDenied) {
 		return true, i.trouble
 	}

@@ -4,33 +4,56 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// stopTimeout is how long a projection has to write its checkpoint and stop, before it is aborted.
-const stopTimeout = time.Second
+const (
+	// stopTimeout is how long a projection has to write its checkpoint and stop, before it is aborted.
+	stopTimeout = time.Second
+	// longestStagger bounds the random pause that keeps replicas from mending at the same moment.
+	longestStagger = 200 * time.Millisecond
+)
 
 // Mend makes one attempt to get the projection going from what was found. One that
 // claims to run, or hangs in Stopping, is stopped and started again, which can take
-// a little over a second. With rebuild, those and a faulted one are made to fill their
+// a second and a half. With rebuild, those and a faulted one are made to fill their
 // target anew, unless its readers cannot bear that or [Finding.RebuildIsFutile].
 func (d Definition) Mend(ctx context.Context, store Store, finding Finding, rebuild bool) error {
-	stuck := finding.Running() || finding.stopping()
-	switch {
-	case finding.Missing():
+	if finding.Missing() {
 		return d.create(ctx, store)
-	case rebuild && (stuck || finding.Faulted()) && d.canRebuild(finding):
-		return d.rebuild(ctx, store)
-	case stuck:
-		if err := stop(ctx, store, d.Name); err != nil {
-			return err
-		}
-	case finding.Changing():
+	}
+	if finding.Changing() && !finding.stopping() {
 		return nil
 	}
+	unchanged, err := d.staysAsFound(ctx, store, finding)
+	if err != nil || !unchanged {
+		return err
+	}
+	if rebuild && !finding.Stopped() && d.canRebuild(finding) {
+		return d.rebuild(ctx, store)
+	}
+	if err := stop(ctx, store, d.Name); err != nil {
+		return err
+	}
 	return command(ctx, store, eventlog.Enable, d.Name)
+}
+
+// staysAsFound waits for a random moment, and reports whether the projection is then still as it was found.
+//
+// Replicas that start together find the same stopped projection, and each would
+// enable it. The server stores the projection's definition for each command. If two
+// of those writes overlap, it obeys no further command about the projection until
+// its projection subsystem is restarted. After the pause, the later replicas see
+// that the first is at work, and leave it alone.
+func (d Definition) staysAsFound(ctx context.Context, store Store, found Finding) (bool, error) {
+	if err := eventlog.Sleep(ctx, rand.N(longestStagger)); err != nil {
+		return false, err
+	}
+	now, err := find(ctx, store, d.Name)
+	return now.Status == found.Status || now.Running() && found.Running(), err
 }
 
 func (d Definition) canRebuild(finding Finding) bool {
@@ -85,10 +108,24 @@ func remove(ctx context.Context, store eventlog.Projector, name string) error {
 		}
 	}
 	err = command(ctx, store, eventlog.Remove, name)
-	if errors.Is(err, eventlog.ErrNoSuchProjection) {
-		return nil
+	if err != nil && !errors.Is(err, eventlog.ErrNoSuchProjection) {
+		return err
 	}
-	return err
+	return awaitRemoval(ctx, store, name)
+}
+
+// awaitRemoval waits until the server has forgotten a projection. It answers
+// the command before that, and an install in between would find the old one.
+func awaitRemoval(ctx context.Context, store eventlog.Projector, name string) error {
+	for {
+		finding, err := find(ctx, store, name)
+		if err != nil || finding.Missing() {
+			return err
+		}
+		if err := eventlog.Sleep(ctx, pollInterval); err != nil {
+			return eventlog.Problemf(remedyRestart, "projection %q is still %s: %w", name, finding.Status, err)
+		}
+	}
 }
 
 // stop returns once a projection is at rest, or gone.
@@ -109,9 +146,8 @@ func stop(ctx context.Context, store eventlog.Projector, name string) error {
 
 // bringToRest gives a command that stops a projection, and waits for its effect.
 //
-// It gives the command once, and never to a projection at rest. The server stores
-// such a projection's definition for each command, and if two of those writes
-// overlap it obeys no further command until its projection subsystem is restarted.
+// It gives the command once, and never to a projection at rest,
+// where two commands can overlap as [Definition.staysAsFound] tells.
 func bringToRest(ctx context.Context, store eventlog.Projector, stopping eventlog.Command, name string) error {
 	commanded := false
 	for {
@@ -131,7 +167,7 @@ func bringToRest(ctx context.Context, store eventlog.Projector, stopping eventlo
 			continue
 		}
 		if err := eventlog.Sleep(ctx, pollInterval); err != nil {
-			return fmt.Errorf("projection %q is still %s: %w", name, finding.Status, err)
+			return eventlog.Problemf(remedyRestart, "projection %q is still %s: %w", name, finding.Status, err)
 		}
 	}
 }

@@ -173,3 +173,9 @@ func TestAPlainAccountRetiresNothing(t *testing.T) {
 	_, err := newer.Retire(c.ctx, mayNotCommand{c.log})
 	require.ErrorContains(t, err, "an account in $admins")
 }
+
+func TestMendLeavesAloneWhatAnotherProcessHasStarted(t *testing.T) {
+	c := newCopier(t, teststore.Embedded(t))
+	stopped := projections.Finding{Projection: eventlog.Projection{Name: c.Name, Status: "Stopped"}}
+	require.NoError(t, c.Mend(c.ctx, mayNotCommand{c.log}, stopped, false), "it gives no command")
+}

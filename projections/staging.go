@@ -94,7 +94,7 @@ func (s Staging) Install(ctx context.Context, log eventlog.Log) error {
 type neverCreating struct{ Store }
 
 func (neverCreating) CreateProjection(context.Context, string, string) error {
-	return eventlog.ErrNoSuchProjection
+	return eventlog.Problemf("run the command again", "the staging junction was removed meanwhile: %w", eventlog.ErrNoSuchProjection)
 }
 
 func (s Staging) createIfMissing(ctx context.Context, log eventlog.Log) error {
