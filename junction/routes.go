@@ -71,7 +71,7 @@ func ValidateNode(id string) error {
 		return errors.New("the node's id is empty")
 	case len(id) > input.MaxNode:
 		return fmt.Errorf("the node's id that begins %.40q is longer than %d bytes", id, input.MaxNode)
-	case !utf8.ValidString(id):
+	case strings.ContainsRune(id, utf8.RuneError):
 		return fmt.Errorf("the node's id %q is not UTF-8", id)
 	case strings.ContainsFunc(id, unicode.IsControl):
 		return fmt.Errorf("the node's id %q holds a control character", id)
@@ -132,7 +132,7 @@ func (r Route) Validate() error {
 	inElement := r.Each != ""
 	for _, path := range slices.Sorted(maps.Keys(r.Where)) {
 		check("where", validatePath(path, inElement))
-		check("where", ValidatePlaceholders(r.Where[path]))
+		check("where", validateValue(r.Where[path]))
 	}
 	if r.Key != "" {
 		check("key", validatePath(r.Key, inElement))
@@ -141,6 +141,14 @@ func (r Route) Validate() error {
 		check("each", validatePath(r.Each, false))
 	}
 	return errors.Join(faults...)
+}
+
+// validateValue also refuses broken text, which Go and the script would find in different events.
+func validateValue(text string) error {
+	if strings.ContainsRune(text, utf8.RuneError) {
+		return fmt.Errorf("%q is not UTF-8", text)
+	}
+	return ValidatePlaceholders(text)
 }
 
 // ValidateForFleet reports a route in whose streams' names the node's id cannot be told.

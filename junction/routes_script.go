@@ -2,7 +2,6 @@ package junction
 
 import (
 	"encoding/json"
-	"slices"
 
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/projections"
@@ -22,12 +21,13 @@ type scriptRoute struct {
 	// OwnerRank is zero unless the route reads a node's own streams. The highest gives the owner.
 	OwnerRank int    `json:"ownerRank"`
 	Type      string `json:"type"`
-	// Needs are the parts of an event that must be readable.
-	Needs []string          `json:"needs"`
-	Where []scriptCondition `json:"where"`
-	Key   *scriptPath       `json:"key"`
-	Each  *scriptPath       `json:"each"`
-	Input input.Kind        `json:"input"`
+	// NeedsBody and NeedsMetadata say which parts of an event must be readable.
+	NeedsBody     bool              `json:"needsBody"`
+	NeedsMetadata bool              `json:"needsMetadata"`
+	Where         []scriptCondition `json:"where"`
+	Key           *scriptPath       `json:"key"`
+	Each          *scriptPath       `json:"each"`
+	Input         input.Kind        `json:"input"`
 }
 
 type scriptCondition struct {
@@ -66,23 +66,28 @@ func (e *Entry) forScript() scriptRoute {
 		Stream: e.open.partsOr(e.Stream),
 		Prefix: e.Prefix,
 		Type:   e.Type,
-		Needs:  []string{},
 		Where:  []scriptCondition{},
 		Each:   e.Each.forScript(nil),
 		Input:  e.Input,
 	}
 	route.Key = e.Key.forScript(route.Each)
 	if route.Each != nil {
-		route.Needs = append(route.Needs, route.Each.Source)
+		route.need(route.Each)
 	}
 	for _, condition := range e.Where {
 		path := condition.Path.forScript(route.Each)
 		route.Where = append(route.Where, scriptCondition{Path: path, Equals: condition.open.partsOr(condition.Equals)})
-		if !slices.Contains(route.Needs, path.Source) {
-			route.Needs = append(route.Needs, path.Source)
-		}
+		route.need(path)
 	}
 	return route
+}
+
+func (r *scriptRoute) need(path *scriptPath) {
+	if path.Source == scriptBody {
+		r.NeedsBody = true
+	} else {
+		r.NeedsMetadata = true
+	}
 }
 
 func (p pattern) partsOr(literal string) []string {

@@ -196,7 +196,7 @@ func TestTheScriptDefersWhatIsLargeOrOddAndNothingOrdinary(t *testing.T) {
 		{name: "a large body that no route reads", kind: "Plain", body: numbers(450_000)},
 		{name: "a large body that is no JSON", kind: "Keyed", body: strings.Repeat("\x08\xff", 450_000)},
 		{name: "the most that is parsed", kind: "Tested", body: `{"n":7,"list":[` + strings.Repeat("7,", 32_000) + `7]}`},
-		{name: "the most numbers that are quoted", kind: "Tested", body: numbers(4000)},
+		{name: "the most numbers that are quoted", kind: "Tested", body: numbers(2000)},
 		{name: "many names", kind: "Tested", body: `{` + names.String() + `"N":7}`},
 		{name: "a block of 500 proposals", kind: "Listed", body: `{"list":[` + strings.Repeat(`{"by":7,"n":1},`, 499) + `{"by":7}]}`},
 		{name: "900 kB of numbers", kind: "Tested", body: numbers(450_000), deferred: true},

@@ -22,7 +22,7 @@ var FORMAT = 2;
 var OWN_PREFIX = "detecting_tension_";
 // The most characters of JSON that are parsed, and of JSON whose numbers are quoted.
 var MAX_PARSED = 65536;
-var MAX_QUOTED = 8192;
+var MAX_QUOTED = 4096;
 // The service takes JSON that nests deeper than this for unreadable.
 var MAX_NESTING = 10000;
 // The work that one event may take. A name or a character is one step.
@@ -31,7 +31,10 @@ var STEPS_PER_LOOKUP = 10;
 var MAX_CORRELATION_ID = 1024;
 var MAX_MISSED = 32;
 var STREAMS_PER_GENERATION = 32768;
+var MAX_CACHED_STREAMS = 4096;
 var TRACE_FIELDS = ["traceparent", "tracestate", "$traceId", "$spanId"];
+
+var hasOwn = Object.prototype.hasOwnProperty;
 
 var OBJECT_START = /^\ufeff?[ \t\r\n]*\{/;
 var LOOSE_OBJECT_START = /^[\s\x00\x85]*\{/;
@@ -51,6 +54,9 @@ var olderRevisions = new Map();
 // What was missed, until it can be saved in the state.
 var newlyMissed = [];
 
+// What the routes make of each stream name that was met lately.
+var streams = new Map();
+
 // The event in hand: its body and metadata as far as they are read, and the work done.
 var current;
 
@@ -66,11 +72,11 @@ fromAll().when({
       if (event.streamId === start.stream && event.sequenceNumber >= start.revision) delete state.waiting;
       return;
     }
-    var readers = readersOf(event.streamId);
-    if (readers.length === 0) return;
+    var stream = streams.get(event.streamId) || examine(event.streamId);
+    if (!stream.routed) return;
     noteRevision(event);
-    var body = describe(event, readers);
-    if (event.isJson && isCutShort(event.metadataRaw)) {
+    var body = describe(event, stream);
+    if (event.metadataRaw && event.isJson && isCutShort(event.metadataRaw)) {
       if (body !== null) noteMissed(event.streamId, event.sequenceNumber, event.sequenceNumber, true);
       return;
     }
@@ -94,17 +100,27 @@ fromAll().when({
 
 // Streams
 
-// The routes that read a stream, each with the node that the stream's name gives, or "".
-function readersOf(stream) {
-  var readers = [];
+// Finds and caches, for each event type, the routes that read a stream, each with the
+// node that its name gives, or "". The owner is the node whose own stream it is, or "".
+function examine(name) {
+  var stream = { routed: false, readers: new Map(), owner: "" };
+  var ownerRank = 0;
   for (var i = 0; i < routes.length; i++) {
     var route = routes[i];
-    if (!stream.startsWith(route.stream[0])) continue;
-    var node = nodeIn(stream, route.stream, route.prefix);
-    if (node === null || (node !== "" && isReserved(stream, route))) continue;
-    readers.push({ route: route, node: node });
+    if (!name.startsWith(route.stream[0])) continue;
+    var node = nodeIn(name, route.stream, route.prefix);
+    if (node === null || (node !== "" && isReserved(name, route))) continue;
+    stream.routed = true;
+    if (!stream.readers.has(route.type)) stream.readers.set(route.type, []);
+    stream.readers.get(route.type).push({ route: route, node: node });
+    if (route.ownerRank > ownerRank) {
+      ownerRank = route.ownerRank;
+      stream.owner = node;
+    }
   }
-  return readers;
+  if (streams.size === MAX_CACHED_STREAMS) streams = new Map();
+  streams.set(name, stream);
+  return stream;
 }
 
 // A pattern such as {node}_staging must find no node in the server's streams or the service's.
@@ -115,27 +131,12 @@ function isReserved(stream, route) {
 // The id with which a pattern spells the text, or its beginning. A pattern is the parts
 // around each {node}. The id is "" if there is no {node}, and null if the text differs.
 function nodeIn(text, parts, prefix) {
-  var node = "";
-  if (parts.length > 1) {
-    var from = parts[0].length;
-    var length = prefix ? text.indexOf(parts[1], from) - from : (text.length - parts.join("").length) / (parts.length - 1);
-    if (length < 1) return null;
-    node = text.substring(from, from + length);
-  }
-  var spelt = node === "" ? parts[0] : parts.join(node);
-  return (prefix ? text.startsWith(spelt) : text === spelt) ? node : null;
-}
-
-// The node whose own stream this is, or "". The most specific pattern decides.
-function ownerOf(readers) {
-  var owner = "";
-  var rank = 0;
-  for (var i = 0; i < readers.length; i++) {
-    if (readers[i].route.ownerRank <= rank) continue;
-    owner = readers[i].node;
-    rank = readers[i].route.ownerRank;
-  }
-  return owner;
+  if (parts.length === 1) return (prefix ? text.startsWith(parts[0]) : text === parts[0]) ? "" : null;
+  var from = parts[0].length;
+  var length = prefix ? text.indexOf(parts[1], from) - from : (text.length - parts.join("").length) / (parts.length - 1);
+  if (length < 1) return null;
+  var node = text.substring(from, from + length);
+  return (prefix ? text.startsWith(parts.join(node)) : text === parts.join(node)) ? node : null;
 }
 
 // Missed events
@@ -148,7 +149,11 @@ function noteRevision(event) {
   var stream = event.streamId;
   var revision = event.sequenceNumber;
   var last = revisions.get(stream) ?? olderRevisions.get(stream);
-  remember(stream, revision);
+  if (revisions.size === STREAMS_PER_GENERATION) {
+    olderRevisions = revisions;
+    revisions = new Map();
+  }
+  revisions.set(stream, revision);
   if (revision === 0 || last === revision - 1) return;
 
   // The server may keep the script's variables when it goes back to a checkpoint.
@@ -174,29 +179,22 @@ function saveMissed(state) {
 // the server faults the projection, and again at each restart. So the script does
 // neither for such an event, and reports it as missed.
 function isCutShort(metadata) {
-  if (!metadata || !LOOSE_OBJECT_START.test(metadata)) return false;
+  if (!LOOSE_OBJECT_START.test(metadata)) return false;
   if (!metadata.trimEnd().endsWith("}")) return true;
   if (metadata.length > MAX_PARSED || metadata.lastIndexOf("{") === 0) return false;
   var bare = metadata.replace(STRING, "");
   return bare.split("{").length > bare.split("}").length;
 }
 
-function remember(stream, revision) {
-  if (revisions.size === STREAMS_PER_GENERATION) {
-    olderRevisions = revisions;
-    revisions = new Map();
-  }
-  revisions.set(stream, revision);
-}
-
 // Routing
 
 // The body to emit for an event, or null if it gives no input.
-function describe(event, readers) {
-  current = { event: event, steps: 0, body: undefined, metadata: undefined };
+function describe(event, stream) {
+  var readers = stream.readers.get(event.eventType) || [];
+  var owner = stream.owner !== "" && event.eventType.startsWith("$") ? "" : stream.owner;
+  current = { event: event, steps: 0 };
   try {
-    var owner = event.eventType.startsWith("$") ? "" : ownerOf(readers);
-    var inputs = match(event.eventType, readers, owner);
+    var inputs = match(readers, owner);
     if (inputs.length === 0) return null;
     var body = { format: FORMAT, stream: event.streamId, revision: event.sequenceNumber, inputs: inputs };
     if (owner !== "") body.owner = owner;
@@ -218,14 +216,15 @@ function spend(steps) {
 }
 
 // For each node, the first route that matches decides. The node "" is every node.
-function match(type, readers, owner) {
+function match(readers, owner) {
   var inputs = [];
   var unreadable = [];
   for (var i = 0; i < readers.length; i++) {
     var route = readers[i].route;
     var node = readers[i].node;
-    if (route.type !== type || isDecided(inputs, node)) continue;
-    if (!route.needs.every(isReadable)) unreadable.push(node);
+    if (i > 0 && isDecided(inputs, node)) continue;
+    var cannotRead = (route.needsBody && !documentOf("body").root) || (route.needsMetadata && !documentOf("metadata").root);
+    if (cannotRead) unreadable.push(node);
     else if (route.each) matchElements(inputs, route, node);
     else matchEvent(inputs, route, node);
   }
@@ -250,9 +249,9 @@ function newInput(kind, node) {
 
 function matchEvent(inputs, route, streamNode) {
   var node = meets(route, streamNode);
-  if (node === null || isDecided(inputs, node)) return;
+  if (node === null || (inputs.length > 0 && isDecided(inputs, node))) return;
   var input = newInput(route.input, node);
-  if (route.key) input.keys = [textAt(route.key) ?? ""];
+  if (route.key) input.keys = [keyAt(route.key)];
   inputs.push(input);
 }
 
@@ -260,7 +259,7 @@ function matchEvent(inputs, route, streamNode) {
 function matchElements(inputs, route, streamNode) {
   var array = follow(documentOf(route.each.source).root, route.each.names);
   if (!Array.isArray(array)) return;
-  spend(array.length * STEPS_PER_LOOKUP + inputs.length);
+  spend(array.length * (route.where.length + 2) * STEPS_PER_LOOKUP + inputs.length);
   // A node that an earlier route has decided gets no keys.
   var keysOf = new Map();
   for (var i = 0; i < inputs.length; i++) keysOf.set(inputs[i].node, []);
@@ -273,7 +272,7 @@ function matchElements(inputs, route, streamNode) {
       keysOf.set(node, input.keys);
       inputs.push(input);
     }
-    keysOf.get(node).push(route.key ? textAt(route.key, index) ?? "" : "");
+    keysOf.get(node).push(route.key ? keyAt(route.key, index) : "");
   }
 }
 
@@ -285,10 +284,15 @@ function meets(route, node, index) {
     var named = text === undefined ? null : nodeIn(text, route.where[i].equals, false);
     if (named === null) return null;
     if (named === "") continue;
+    named = carried(named);
     if (node !== "" && node !== named) return null;
     node = named;
   }
   return node;
+}
+
+function keyAt(path, index) {
+  return carried(textAt(path, index) ?? "");
 }
 
 // The server's own copy of a correlation id is altered if it looks like a number or a date.
@@ -312,14 +316,13 @@ function isContext(value) {
 
 // The text of the string, number or boolean at a path, as it is written. Otherwise undefined.
 function textAt(path, index) {
-  spend(STEPS_PER_LOOKUP);
   var document = documentOf(path.source);
   var value = valueAt(document.root, path, index);
-  if (typeof value === "string") return carried(value);
+  if (typeof value === "string") return value;
   if (typeof value === "boolean") return String(value);
   if (typeof value !== "number") return undefined;
   if (document.quoted === undefined) document.quoted = quoteNumbers(document.text);
-  return document.quoted === null ? String(value) : carried(valueAt(document.quoted, path, index));
+  return document.quoted === null ? String(value) : valueAt(document.quoted, path, index);
 }
 
 // Parsing rounds a number and forgets how it was written. If that may have happened,
@@ -337,7 +340,7 @@ function valueAt(root, path, index) {
 function follow(value, names) {
   for (var i = 0; i < names.length; i++) {
     if (typeof value !== "object" || value === null || Array.isArray(value)) return undefined;
-    value = Object.prototype.hasOwnProperty.call(value, names[i]) ? value[names[i]] : memberInAnyCase(value, names[i]);
+    value = hasOwn.call(value, names[i]) ? value[names[i]] : memberInAnyCase(value, names[i]);
   }
   return value;
 }
@@ -360,15 +363,9 @@ function memberInAnyCase(object, name) {
   return found;
 }
 
-function isReadable(source) {
-  return documentOf(source).root !== null;
-}
-
 // The "body" or the "metadata" of the event in hand, parsed once. Its root is null if it is no JSON object.
 function documentOf(source) {
-  if (current[source] === undefined) {
-    current[source] = parse(source === "body" ? current.event.bodyRaw || "" : current.event.metadataRaw || "{}");
-  }
+  if (!current[source]) current[source] = parse(source === "body" ? current.event.bodyRaw || "" : current.event.metadataRaw || "{}");
   return current[source];
 }
 
