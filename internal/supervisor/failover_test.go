@@ -96,6 +96,14 @@ func (s stalling) Projections(ctx context.Context) ([]eventlog.Projection, error
 	return listed, err
 }
 
+func (s stalling) Projection(ctx context.Context, name string) (eventlog.Projection, error) {
+	projection, err := s.Log.Projection(ctx, name)
+	if s.stalled.Load() {
+		projection.Status = "Running"
+	}
+	return projection, err
+}
+
 func (s stalling) CommandProjection(ctx context.Context, name string, command eventlog.Command) error {
 	s.stalled.Store(false)
 	return s.Log.CommandProjection(ctx, name, command)
