@@ -21,6 +21,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/web/metrics"
 	"github.com/detecting-tension/detecting-tension/settings"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 func read(t *testing.T, name string) []byte {
@@ -59,7 +60,7 @@ func TestQueriesAskForRealSeries(t *testing.T) {
 			}
 		}
 	}
-	assert.Contains(t, string(read(t, "alerts.yaml")), fmt.Sprintf(">= %d\n", supervisor.StuckPulls))
+	assert.Contains(t, string(read(t, "alerts.yaml")), fmt.Sprintf(">= %d\n", statemachine.StuckPulls))
 }
 
 func TestTheDocsNameEveryMetricAndAlert(t *testing.T) {

@@ -38,6 +38,11 @@ func (p Position) Validate() error {
 	return nil
 }
 
+// JustBefore returns a position after which the record at p is the first.
+func (p Position) JustBefore() Position {
+	return Position{Commit: p.Commit, Prepare: max(p.Prepare, 1) - 1}
+}
+
 // String gives the position as EventStoreDB writes it.
 func (p Position) String() string { return fmt.Sprintf("C:%d/P:%d", p.Commit, p.Prepare) }
 

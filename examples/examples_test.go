@@ -32,14 +32,14 @@ func load(t *testing.T, flags map[string][]string) settings.Settings {
 func serve(t *testing.T, store teststore.Store, loaded settings.Settings) pipe.Flow {
 	t.Helper()
 	log := store.Log(t)
-	service := supervisor.New(supervisor.Config{Dial: store.Dial, Flow: loaded.Flow(), Junction: loaded.Junction, Logger: slog.New(slog.DiscardHandler)})
+	service := supervisor.New(supervisor.Config{Dial: store.Dial, Fleet: pipe.Fleet{Flow: loaded.Flow()}, Junction: loaded.Junction, Logger: slog.New(slog.DiscardHandler)})
 	var running sync.WaitGroup
 	running.Go(func() { service.Run(t.Context()) })
 	t.Cleanup(func() {
 		running.Wait()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), flowtest.Patience)
 		defer cancel()
-		_, err := loaded.Flow().Routes.Projection("").Uninstall(ctx, log)
+		_, err := loaded.Flow().Projection().Uninstall(ctx, log)
 		require.NoError(t, err)
 	})
 	require.Eventually(t, func() bool { return service.Status().State == supervisor.Running }, flowtest.Patience, 10*time.Millisecond)

@@ -27,6 +27,15 @@ type Correction struct {
 	// OutputStream names the flow that is meant, and may hold {node}. If it is
 	// empty, every flow of the node is.
 	OutputStream string
+	// Seen is where an output stream ended at the time, if that could be found out.
+	// A flow whose outputs have been deleted learns from it that none of them came later.
+	Seen StreamEnd
+}
+
+// StreamEnd is the revision of a stream's next event.
+type StreamEnd struct {
+	Stream string `json:"stream"`
+	Next   uint64 `json:"next"`
 }
 
 type correctionBody struct {
@@ -34,6 +43,7 @@ type correctionBody struct {
 	InTransit    *uint64 `json:"inTransit"`
 	Reason       string  `json:"reason,omitempty"`
 	OutputStream string  `json:"outputStream,omitempty"`
+	Seen StreamEnd `json:"seen,omitzero"`
 }
 
 // AppliesTo reports whether a correction of the node is meant for its flow to
@@ -66,7 +76,7 @@ func (c Correction) Encode() ([]byte, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	return json.Marshal(correctionBody{correctionFormat, &c.InTransit, c.Reason, c.OutputStream})
+	return json.Marshal(correctionBody{correctionFormat, &c.InTransit, c.Reason, c.OutputStream, c.Seen})
 }
 
 // DecodeCorrection reads the body of an [InTransitSet] event.
@@ -78,7 +88,7 @@ func DecodeCorrection(data []byte) (Correction, error) {
 	if body.Format != correctionFormat || body.InTransit == nil {
 		return Correction{}, errors.New("a correction must have format 2 and inTransit")
 	}
-	correction := Correction{InTransit: *body.InTransit, Reason: body.Reason, OutputStream: body.OutputStream}
+	correction := Correction{InTransit: *body.InTransit, Reason: body.Reason, OutputStream: body.OutputStream, Seen: body.Seen}
 	return correction, correction.Validate()
 }
 

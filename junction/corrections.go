@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -31,6 +32,11 @@ var ErrOutcomeUnknown = errors.New("the correction may or may not have been writ
 
 // CorrectionsStream names the stream that every table of a node routes.
 func CorrectionsStream(node string) string { return ForNode(correctionsStream, node) }
+
+// IsCorrectionsStream reports whether the stream is any node's corrections stream.
+func IsCorrectionsStream(stream string) bool {
+	return strings.HasPrefix(stream, strings.TrimSuffix(correctionsStream, nodePlaceholder))
+}
 
 // correctionRoutes end every table. The last is no part of [Table.Hash], since
 // the fingerprints that are stored in outputs were made without it.

@@ -1,169 +1,174 @@
 package junction
 
 import (
+	"bytes"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
 )
 
 const (
-	// patience is how long an upstream input waits for the projection to emit it.
-	patience = time.Second
-	// backlog is how many waiting inputs are taken from upstream without that wait.
-	backlog = 1024
+	// twinTimeout is how long an upstream event waits for the projection to emit its twin.
+	twinTimeout = 5 * time.Millisecond
+	// twinBuffer is how many of the input stream's events may wait for their upstream event.
+	twinBuffer = 64
+	// serverDepth is how deep JSON may nest before the server takes it for invalid.
+	serverDepth = 64
 )
 
-var errBehind = errors.New("the projection is behind upstream")
-
-// guard follows upstream beside the projection, and takes an input from the
-// input stream only when it is the very next one upstream. When it is not, or is
-// late, or the keeper finds the projection unwell, the guard goes on from the
-// same position on upstream alone, until the keeper finds the projection level.
+// guard takes an event's inputs from the input stream, if the projection is
+// healthy and emits them promptly, and only if they are what upstream says.
+// Otherwise it takes them from upstream, so a projection can neither delay nor
+// falsify an output.
 type guard struct {
-	*Source
-	send     func(Step) error
-	upstream chan arrival
-	// verdicts holds the keeper's latest. One whose Why is nil finds the projection level.
-	verdicts chan Report
-	// due is the position of the newest upstream input that the projection should emit.
-	due atomic.Pointer[eventlog.Position]
+	source *Source
 
-	// The rest belongs to run.
-	cursor Cursor
-	report Report
-	level  bool
+	// twins is nil unless the input stream is being followed.
+	twins    chan twin
+	stop     context.CancelFunc
+	follower sync.WaitGroup
+	// overdue is the last event whose twin was late. Until that twin has come, none is waited for.
+	overdue eventlog.Position
 }
 
-type arrival struct {
-	upstreamStep
-	at time.Time
+// twin is an event of the input stream.
+type twin struct {
+	input.Emitted
+	revision uint64
 }
 
-func newGuard(source *Source, from Cursor, send func(Step) error) *guard {
-	g := &guard{Source: source, send: send, upstream: make(chan arrival, 2*backlog), verdicts: make(chan Report, 1), cursor: from}
-	g.due.Store(new(eventlog.Position))
-	return g
-}
-
-func (g *guard) enqueue(ctx context.Context, step upstreamStep) error {
-	if step.Input.Kind != "" && !step.hidden {
-		g.due.Store(new(step.Cursor.Position))
+// exchange returns the step to deliver for one that was read upstream. before is the cursor before it.
+func (g *guard) exchange(ctx context.Context, upstream Step, before Cursor, caughtUp bool) Step {
+	keeper := g.source.keeper
+	if healthy := keeper.expect(upstream.Cursor.Position); !healthy || !caughtUp {
+		g.stopFollowing()
+		return upstream
 	}
-	return offer(ctx, g.upstream, arrival{step, time.Now()})
-}
+	if g.twins == nil {
+		g.follow(ctx, before)
+	}
+	emitted, came := g.await(upstream.Cursor.Position)
+	if !came {
+		return upstream
+	}
+	isTwin := emitted.Origin.Position == upstream.Cursor.Position
+	if !isTwin || !emitted.Deferred && !slices.EqualFunc(emitted.Inputs, upstream.Inputs, input.Input.Equal) {
+		keeper.doubt(fmt.Errorf("the projection skipped or misread %s", upstream.Inputs[0].Origin))
+		return upstream
+	}
 
-// run starts on upstream, so that neither a backlog nor a broken projection delays the first output.
-func (g *guard) run(ctx context.Context) error {
-	why := errBehind
-	for {
-		g.read(Direct, why)
-		if err := g.bypass(ctx); err != nil {
-			return err
-		}
-		g.read(Projection, nil)
-		var err error
-		if why, err = g.follow(ctx); err != nil {
-			return err
+	step := upstream
+	step.Cursor.InputStream = g.source.projection.Target
+	step.Cursor.InputNext = emitted.revision + 1
+	if !emitted.Deferred {
+		step.Inputs = emitted.Inputs
+		for i := range step.Inputs {
+			step.Inputs[i].Created = upstream.Inputs[i].Created // An output's delay counts from the upstream write.
 		}
 	}
+	return step
 }
 
-func (g *guard) read(from Mode, why error) {
-	g.report.Reading, g.report.Why = from, why
-	g.observer.Reported(g.report)
-}
-
-// bypass takes upstream's steps until the projection is level.
-func (g *guard) bypass(ctx context.Context) error {
+// await returns the first event of the input stream whose origin is not before the position.
+func (g *guard) await(position eventlog.Position) (twin, bool) {
+	timeout := time.NewTimer(twinTimeout)
+	defer timeout.Stop()
 	for {
+		if g.overdue != (eventlog.Position{}) && len(g.twins) == 0 {
+			g.overdue = position
+			return twin{}, false
+		}
 		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case next := <-g.upstream:
-			if err := g.take(next.Step); err != nil {
-				return err
+		case <-timeout.C:
+			g.overdue = position
+			return twin{}, false
+		case emitted, open := <-g.twins:
+			if !open {
+				g.stopFollowing()
+				return twin{}, false
 			}
-		case g.report = <-g.verdicts:
-			if g.report.Why == nil && g.level && len(g.upstream) < backlog {
-				return nil
+			if !g.overdue.After(emitted.Origin.Position) {
+				g.overdue = eventlog.Position{}
 			}
-			if g.report.Why == nil {
-				g.report.Why = errBehind
+			if !position.After(emitted.Origin.Position) {
+				return emitted, true
 			}
-			g.read(Direct, g.report.Why)
 		}
 	}
 }
 
-// follow takes the projection's inputs, until it has a reason not to.
-func (g *guard) follow(ctx context.Context) (why, err error) {
-	emitted := make(chan Step, backlog)
-	reading, stop := context.WithCancelCause(ctx)
-	var reader sync.WaitGroup
-	defer reader.Wait()
-	defer stop(nil)
-	from := g.cursor
-	reader.Go(func() {
-		stop(g.readInputs(reading, from, func(step Step) error {
-			if step.Input.Kind == "" {
-				return nil
-			}
-			return offer(reading, emitted, step)
-		}))
+func (g *guard) follow(ctx context.Context, from Cursor) {
+	ctx, g.stop = context.WithCancel(ctx)
+	twins := make(chan twin, twinBuffer)
+	g.twins = twins
+	g.follower.Go(func() {
+		defer close(twins)
+		if err := g.readTwins(ctx, from, twins); ctx.Err() == nil {
+			g.source.keeper.doubt(fmt.Errorf("following the input stream: %w", err))
+		}
 	})
-	for why == nil && err == nil {
-		select {
-		case <-reading.Done():
-			return context.Cause(reading), ctx.Err()
-		case g.report = <-g.verdicts:
-			if why = g.report.Why; why == nil {
-				g.read(Projection, nil)
-			}
-		case next := <-g.upstream:
-			step := next.Step
-			if step.Input.Kind != "" && !next.hidden {
-				step, why = g.twin(reading, next, emitted)
-			}
-			err = g.take(step)
-		}
-	}
-	return why, err
 }
 
-// twin waits for the projection's copy of an upstream input. Failing that, it
-// returns the input itself, and says why.
-func (g *guard) twin(ctx context.Context, want arrival, emitted <-chan Step) (Step, error) {
-	if len(g.upstream) >= backlog {
-		return want.Step, errBehind
+func (g *guard) readTwins(ctx context.Context, from Cursor, twins chan<- twin) error {
+	next, _, err := g.source.seekInputStream(ctx, from)
+	if err != nil {
+		return err
 	}
-	late := time.After(time.Until(want.at.Add(patience)))
-	for {
+	for record, err := range g.source.log.Subscribe(ctx, g.source.projection.Target, next) {
+		if err != nil {
+			return err
+		}
+		emitted, err := input.Decode(record)
+		if err != nil {
+			continue // The keeper reports a stranger's event.
+		}
 		select {
+		case twins <- twin{Emitted: emitted, revision: record.Revision}:
 		case <-ctx.Done():
-			return want.Step, context.Cause(ctx)
-		case <-late:
-			return want.Step, errBehind
-		case got := <-emitted:
-			if !got.Input.Origin.After(g.cursor.Position) {
-				continue
-			}
-			// The delay of detection counts from the upstream write.
-			if got.Input.Created = want.Input.Created; !got.Input.Equal(want.Input) {
-				return want.Step, fmt.Errorf("the projection skipped or misread %s", want.Input.Origin)
-			}
-			g.cursor = got.Cursor
-			return got, nil
 		}
 	}
+	return ctx.Err()
 }
 
-func (g *guard) take(step Step) error {
-	g.cursor.Position, g.level = step.Cursor.Position, g.level || step.Level
-	step.Cursor = g.cursor
-	return g.send(step)
+func (g *guard) stopFollowing() {
+	if g.twins == nil {
+		return
+	}
+	g.stop()
+	g.follower.Wait()
+	g.twins = nil
+	g.overdue = eventlog.Position{}
+}
+
+// hidden reports an event that the server never shows to a projection: it is
+// marked as JSON, and its body is empty, invalid or nested too deep.
+func hidden(record eventlog.Record) bool {
+	return record.JSON && (!valid(record.Data) || nestsTooDeep(record.Data))
+}
+
+func nestsTooDeep(body []byte) bool {
+	if bytes.Count(body, []byte("{"))+bytes.Count(body, []byte("[")) <= serverDepth {
+		return false
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	for depth := 0; depth <= serverDepth; {
+		token, err := decoder.Token()
+		if err != nil {
+			return false
+		}
+		switch token {
+		case json.Delim('{'), json.Delim('['):
+			depth++
+		case json.Delim('}'), json.Delim(']'):
+			depth--
+		}
+	}
+	return true
 }

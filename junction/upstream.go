@@ -3,75 +3,87 @@ package junction
 import (
 	"context"
 	"fmt"
-	"hash/maphash"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// upstreamStep is a step as read from $all.
-type upstreamStep struct {
-	Step
-	hidden bool
+// upstreamReader applies the routes to $all.
+type upstreamReader struct {
+	source    *Source
+	scavenges *scavengeWatch
+	cursor    Cursor
+	caughtUp  bool
+
+	// tallies are those of the survey that the reader has not reached. The steps
+	// since the last are held back, and routed counts the events that they cover.
+	tallies []tally
+	held    []Step
+	routed  uint64
 }
 
-// hidden is an event that the server never shows to a projection: it is marked as
-// JSON, and its body is empty or invalid.
-func hidden(record eventlog.Record) bool { return record.JSON && !valid(record.Data) }
-
-// readUpstream applies the routes to $all.
-func (s *Source) readUpstream(ctx context.Context, cursor Cursor, send func(upstreamStep) error) error {
-	var begun *beginnings
-	if cursor.Position == (eventlog.Position{}) {
-		begun = newBeginnings()
+func (r *upstreamReader) follow(ctx context.Context, put putStep) error {
+	var twins *guard
+	if r.source.keeper != nil {
+		twins = &guard{source: r.source}
+		defer twins.stopFollowing()
 	}
-	for message, err := range s.log.SubscribeAll(ctx, cursor.Position, s.table.Prefixes()) {
+	log := watchedLog{Log: r.source.log, scavenges: r.scavenges}
+	for message, err := range log.SubscribeAll(ctx, r.cursor.Position, r.source.table.Prefixes()) {
 		if err != nil {
-			return fmt.Errorf("following $all after %s: %w", cursor.Position, err)
+			return fmt.Errorf("following $all: %w", err)
 		}
-		var step upstreamStep
-		switch {
-		case message.Kind == eventlog.CaughtUp:
-			step.Level, begun = true, nil
-		case message.Position.After(cursor.Position):
-			cursor.Position = message.Position
-		default:
-			continue
+		step := Step{Cursor: r.cursor, CaughtUp: message.Kind == eventlog.CaughtUp}
+		if message.Position.After(step.Cursor.Position) {
+			step.Cursor.Position = message.Position
 		}
 		if message.Kind == eventlog.Appeared {
-			if begun != nil && s.table.Reads(message.Stream) && begun.missing(message.Record) {
-				s.observer.Noticed(eventlog.Problemf("compare the count in transit with the producer's, and mend it with `detecting-tension correct`",
-					"the beginning of upstream is missing, so the count may be wrong: the first event left of %q is revision %d", message.Stream, message.Revision))
-				begun = nil
-			}
-			var routed bool
-			if step.Input, routed = s.table.MatchOne(message.Record); !routed {
-				continue
-			}
-			step.hidden = s.mode == Projection && hidden(message.Record)
+			step.Inputs = r.source.table.Match(nil, message.Record)
 		}
-		step.Cursor = cursor
-		if err := send(step); err != nil {
+		if twins != nil && len(step.Inputs) > 0 && !hidden(message.Record) {
+			step = twins.exchange(ctx, step, r.cursor, r.caughtUp)
+		}
+		r.cursor = step.Cursor
+		r.caughtUp = r.caughtUp || step.CaughtUp
+		if err := r.pass(message, step, put); err != nil {
 			return err
 		}
 	}
 	return ctx.Err()
 }
 
-// beginnings remembers which streams a fold from the start has met. There may be
-// one for every block, so it keeps a bit for each in a fixed table: that can
-// overlook a missing beginning, but never invents one.
-type beginnings struct {
-	seed maphash.Seed
-	met  [1 << 16]uint64
-}
+// pass hands a step on, once it is certain that nothing before it has been removed.
+//
+// A scavenge may still be at work. It can remove an event that the survey saw
+// before the reader gets there, and nothing would show that. So as far as the
+// survey went, steps wait until the reader has counted as many events as it did.
+func (r *upstreamReader) pass(message eventlog.Message, step Step, put putStep) error {
+	isUnrouted := message.Kind == eventlog.Appeared && len(step.Inputs) == 0
+	if len(r.tallies) == 0 {
+		if isUnrouted {
+			return nil
+		}
+		return put(step)
+	}
 
-func newBeginnings() *beginnings { return &beginnings{seed: maphash.MakeSeed()} }
-
-// missing reports whether the record is the first met of its stream, yet not the stream's first.
-func (b *beginnings) missing(record eventlog.Record) bool {
-	hash := maphash.String(b.seed, record.Stream)
-	word, bit := &b.met[hash/64%uint64(len(b.met))], uint64(1)<<(hash%64)
-	first := *word&bit == 0
-	*word |= bit
-	return first && record.Revision > 0 && record.Type != "$streamDeleted"
+	if message.Kind == eventlog.Appeared && r.source.table.Reads(message.Stream) {
+		r.routed++
+	}
+	if !isUnrouted {
+		r.held = append(r.held, step)
+	}
+	next := r.tallies[0]
+	if next.through.After(step.Cursor.Position) && !step.CaughtUp {
+		return nil
+	}
+	if next != (tally{through: step.Cursor.Position, routed: r.routed}) {
+		return errScavenged
+	}
+	for _, held := range r.held {
+		if err := put(held); err != nil {
+			return err
+		}
+	}
+	r.held = nil
+	r.tallies = r.tallies[1:]
+	return nil
 }

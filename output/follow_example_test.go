@@ -45,7 +45,7 @@ func storeOfThreeOutputs(ctx context.Context) (dial eventlog.Dialer, discard fun
 	stream := output.Stream{Name: output.StreamOf("node_1"), Type: output.DefaultType, Node: "node_1"}
 	for block := range 3 {
 		tensed := stream.Tensed(eventlog.Locator{Stream: fmt.Sprint("maestro_output-block_", block+1)}, 0, 0)
-		_, err := connection.Append(ctx, stream.Name, eventlog.Any, stream.Encode(tensed))
+		_, err := connection.Append(ctx, stream.Name, eventlog.Any, stream.Encode(tensed, 0))
 		must(err)
 	}
 	return store.Dial, func() {

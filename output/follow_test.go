@@ -55,7 +55,7 @@ func (f *followed) write(n int) {
 	stream := output.Stream{Name: f.Stream, Type: "Tensed", Node: "n"}
 	for range n {
 		tensed := stream.Tensed(eventlog.Locator{Stream: "block", Revision: f.written}, f.written, f.written)
-		_, err := f.log.Append(f.ctx, f.Stream, eventlog.Any, stream.Encode(tensed))
+		_, err := f.log.Append(f.ctx, f.Stream, eventlog.Any, stream.Encode(tensed, 0))
 		require.NoError(f.t, err)
 		f.written++
 	}

@@ -4,97 +4,120 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// ErrMoved is an output stream that another writer has appended to.
-var ErrMoved = errors.New("another writer has appended to the output stream")
+// EventStoreDB does not answer an append whose twin, from another replica, is
+// still under way. So the sink soon stops waiting and looks at the tail, and if
+// that has not moved it tries again and waits twice as long.
+const (
+	firstAppendTimeout = 250 * time.Millisecond
+	lastAppendTimeout  = 5 * time.Second
+	// timeoutPerEvent is added for the size of the append.
+	timeoutPerEvent = time.Millisecond
+)
 
-// ErrUnaccounted is an output stream whose events are gone, and were not the
-// ones that this service computes.
-var ErrUnaccounted = errors.New("its last outputs are deleted or have expired, and neither a checkpoint nor upstream accounts for them")
-
-// Sink appends outputs exactly once, among any number of other sinks that
-// compute the same ones. Each output has a fixed id, and each append insists on
-// a revision: so of all the attempts at one revision one is written, and the
-// rest are told either that theirs is there, or [ErrMoved].
+// Sink appends outputs to any stream of one store, and reports what happened. It
+// decides nothing. It is safe for concurrent use.
 //
-// A Sink is not safe for concurrent use.
+// Each output has a fixed id, and each append insists on a revision. So of all
+// the attempts at one revision, by any number of processes, one is written. The
+// others are told that theirs is there, or that the stream has moved.
 type Sink struct {
-	store  Store
-	stream Stream
-	tail   Tail
-	// next is the revision of the caller's next output. It is below tail.Next while
-	// the caller computes again outputs that were written and can no longer be read.
-	next uint64
-	// established is a writer that has seen its own fingerprint in the stream.
-	established bool
+	store Store
+	// sizeLimit falls when the server refuses an append for its size.
+	sizeLimit atomic.Int64
 }
 
-// OpenSink reads the stream's tail, and refuses a stream that is not this service's to write.
-// A process gives each sink the [Sink.Established] of its last, and the first false.
-func OpenSink(ctx context.Context, store Store, stream Stream, established bool) (*Sink, error) {
-	sink := &Sink{store: store, stream: stream, established: established}
-	tail, err := sink.readTail(ctx)
+// NewSink returns a sink for the store.
+func NewSink(store Store) *Sink {
+	sink := &Sink{store: store}
+	sink.sizeLimit.Store(eventlog.MaxAppendSize)
+	return sink
+}
+
+// Append tries to write the first outputs at a revision, as many as fit into one
+// append. It returns how many are now there, or else the tail that the stream has moved to.
+func (s *Sink) Append(ctx context.Context, stream Stream, revision uint64, outputs []Tensed) (written int, moved *Tail, err error) {
+	if revision == 0 {
+		// A stream that has been written and then deleted would accept this append too.
+		if next, err := s.next(ctx, stream); err != nil || next > 0 {
+			return s.moved(ctx, stream, err)
+		}
+	}
+	for timeout := firstAppendTimeout; ; {
+		events := s.fit(stream, revision, outputs)
+		err := s.try(ctx, stream, revision, events, timeout)
+		switch {
+		case err == nil:
+			return len(events), nil, nil
+		case errors.Is(err, eventlog.ErrTooLarge) && len(events) > 1:
+			s.sizeLimit.Store(sizeOf(events) / 2)
+			continue
+		case errors.Is(err, eventlog.ErrConflict):
+			return s.moved(ctx, stream, nil)
+		case !isUnanswered(err) || ctx.Err() != nil:
+			return 0, nil, stream.explain(err)
+		}
+
+		tail, readErr := stream.ReadTail(ctx, s.store)
+		switch {
+		case readErr != nil:
+			return 0, nil, readErr
+		case tail.Last != nil && tail.Strays == 0 && tail.Last.ID == events[len(events)-1].ID && tail.Next == revision+uint64(len(events)):
+			return len(events), nil, nil
+		case tail.Next != revision:
+			return 0, &tail, nil
+		case 2*timeout > lastAppendTimeout:
+			return 0, nil, stream.explain(err)
+		}
+		timeout *= 2
+	}
+}
+
+// Holds reports whether the stream was given this output at a revision, even if
+// it can no longer be read. It repeats the append, which succeeds only if the
+// ids agree. The stream must have had that revision, and it must not be 0.
+func (s *Sink) Holds(ctx context.Context, stream Stream, revision uint64, tensed Tensed) (bool, error) {
+	err := s.try(ctx, stream, revision, []eventlog.Event{stream.Encode(tensed, revision)}, lastAppendTimeout)
+	if errors.Is(err, eventlog.ErrConflict) {
+		return false, nil
+	}
+	return err == nil, stream.explain(err)
+}
+
+func (s *Sink) next(ctx context.Context, stream Stream) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, lastAppendTimeout)
+	defer cancel()
+	return s.store.Next(ctx, stream.Name)
+}
+
+func (s *Sink) moved(ctx context.Context, stream Stream, err error) (int, *Tail, error) {
 	if err != nil {
-		return nil, err
+		return 0, nil, stream.explain(err)
 	}
-	sink.tail, sink.next = tail, tail.Next
-	return sink, nil
+	tail, err := stream.ReadTail(ctx, s.store)
+	return 0, &tail, err
 }
 
-// Tail is the end of the stream as last read, at the opening or at [ErrMoved].
-func (s *Sink) Tail() Tail { return s.tail }
-
-// Established reports whether the stream has been seen to hold an output of this
-// fingerprint. From then on a stray event in it stands for no output that is owed.
-func (s *Sink) Established() bool { return s.established }
-
-// Next is the revision of the caller's next output.
-func (s *Sink) Next() uint64 { return s.next }
-
-// Rewind says that the caller's next output is the one at an earlier revision.
-// The sink passes over those that were written, and has the store confirm the last.
-func (s *Sink) Rewind(revision uint64) { s.next = revision }
-
-// Settled is nil unless the sink is still passing over outputs after a Rewind.
-func (s *Sink) Settled() error {
-	if s.next < s.tail.Next {
-		return s.unaccounted()
-	}
-	return nil
+func (s *Sink) try(ctx context.Context, stream Stream, revision uint64, events []eventlog.Event, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout+time.Duration(len(events))*timeoutPerEvent)
+	defer cancel()
+	_, err := s.store.Append(ctx, stream.Name, eventlog.ExpectNext(revision), events...)
+	return err
 }
 
-// Append writes the outputs in as few appends as the size limit allows, and
-// returns those of them that are new to the stream. After [ErrMoved] the caller goes on from [Sink.Tail].
-func (s *Sink) Append(ctx context.Context, outputs []Tensed) ([]Tensed, error) {
-	for ; len(outputs) > 0 && s.next < s.tail.Next; outputs = outputs[1:] {
-		// At revision 0 a deleted stream would take the probe for a new event.
-		if s.next+1 == s.tail.Next && s.next > 0 {
-			if err := s.confirm(ctx, outputs[0]); err != nil {
-				return nil, err
-			}
-		}
-		s.next++
-	}
-	for done := 0; done < len(outputs); {
-		events := s.batch(outputs[done:])
-		if err := s.append(ctx, events); err != nil {
-			return outputs[:done], err
-		}
-		done += len(events)
-		s.next, s.established = s.next+uint64(len(events)), true
-	}
-	return outputs, nil
-}
-
-func (s *Sink) batch(outputs []Tensed) []eventlog.Event {
-	events, size := make([]eventlog.Event, 0, len(outputs)), 0
-	for _, tensed := range outputs {
-		event := s.stream.Encode(tensed)
-		if size += event.Size(); size > eventlog.MaxAppendSize && len(events) > 0 {
+// fit encodes as many outputs as one append holds, and at least one.
+func (s *Sink) fit(stream Stream, revision uint64, outputs []Tensed) []eventlog.Event {
+	var events []eventlog.Event
+	room := s.sizeLimit.Load()
+	for i, tensed := range outputs {
+		event := stream.Encode(tensed, revision+uint64(i))
+		room -= int64(event.Size())
+		if room < 0 && i > 0 {
 			break
 		}
 		events = append(events, event)
@@ -102,82 +125,28 @@ func (s *Sink) batch(outputs []Tensed) []eventlog.Event {
 	return events
 }
 
-// confirm repeats the append of the stream's last output, which succeeds only if the ids agree.
-func (s *Sink) confirm(ctx context.Context, last Tensed) error {
-	ctx, cancel := context.WithTimeout(ctx, longestWait)
-	defer cancel()
-	_, err := s.store.Append(ctx, s.stream.Name, eventlog.ExpectNext(s.next), s.stream.Encode(last))
-	if errors.Is(err, eventlog.ErrConflict) {
-		return s.unaccounted()
+func sizeOf(events []eventlog.Event) int64 {
+	var size int64
+	for _, event := range events {
+		size += int64(event.Size())
 	}
-	return s.explain(err)
+	return size
 }
 
-// EventStoreDB does not answer an append whose twin, from another replica, is
-// still under way. So the sink soon stops waiting and looks at the tail, and if
-// that has not moved it tries again and waits twice as long.
-const (
-	firstWait   = 250 * time.Millisecond
-	longestWait = 5 * time.Second
-)
-
-func (s *Sink) append(ctx context.Context, events []eventlog.Event) error {
-	if s.next == 0 {
-		// A stream that was written and deleted since the opening accepts NoStream too.
-		if err := s.Look(ctx); err != nil {
-			return err
-		}
-	}
-	for wait := firstWait; ; wait *= 2 {
-		attempt, cancel := context.WithTimeout(ctx, wait+time.Duration(len(events))*time.Millisecond)
-		_, err := s.store.Append(attempt, s.stream.Name, eventlog.ExpectNext(s.next), events...)
-		cancel()
-		unanswered := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, eventlog.ErrTimeout)
-		if ctx.Err() != nil || !unanswered && !errors.Is(err, eventlog.ErrConflict) {
-			return s.explain(err)
-		}
-		next := s.next
-		moved := s.Look(ctx)
-		if last := s.tail.Last; errors.Is(moved, ErrMoved) && last != nil &&
-			last.Revision+1 == next+uint64(len(events)) && last.ID == events[len(events)-1].ID {
-			s.next = next
-			return nil
-		}
-		if moved != nil {
-			return moved
-		}
-		if !unanswered || 2*wait > longestWait {
-			return s.explain(err)
-		}
-	}
+func isUnanswered(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, eventlog.ErrTimeout)
 }
 
-// Look reads the tail, and gives [ErrMoved] if it is not where the sink left it.
-func (s *Sink) Look(ctx context.Context) error {
-	tail, err := s.readTail(ctx)
-	if err != nil || tail.Next == s.next {
-		return err
-	}
-	if tail.Next < s.next {
-		return fmt.Errorf("output stream %q has gone back from %d events to %d", s.stream.Name, s.next, tail.Next)
-	}
-	s.tail, s.next = tail, tail.Next
-	return ErrMoved
-}
-
-func (s *Sink) unaccounted() error {
-	return eventlog.Problemf(fmt.Sprintf("append one %q event to it by hand to go on from now, or choose another --output-stream", s.stream.Type),
-		"output stream %q: %w", s.stream.Name, ErrUnaccounted)
-}
-
-func (s *Sink) explain(err error) error {
+func (s Stream) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, eventlog.ErrTombstoned):
-		return eventlog.Problemf("choose another --output-stream, and point its consumers there", "output stream %q: %w", s.stream.Name, eventlog.ErrTombstoned)
+		return eventlog.Problemf("choose another --output-stream, and point its consumers there", "output stream %q: %w", s.Name, eventlog.ErrTombstoned)
 	case errors.Is(err, eventlog.ErrDenied):
-		return eventlog.Problemf("give this account the rights to read and write it", "output stream %q: %w", s.stream.Name, err)
+		return eventlog.Problemf("give this account the rights to read and write it", "output stream %q: %w", s.Name, err)
+	case errors.Is(err, eventlog.ErrTooLarge):
+		return eventlog.Problemf("raise the server's MaxAppendSize", "output stream %q: %w", s.Name, err)
 	}
-	return fmt.Errorf("output stream %q at revision %d: %w", s.stream.Name, s.next, err)
+	return fmt.Errorf("output stream %q: %w", s.Name, err)
 }

@@ -2,87 +2,113 @@ package output
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
+// This file says what the events of an output stream mean. An event is an output
+// if some release of the service appended it there, and otherwise a stray.
+
+const (
+	// MaxStrays is how many strays in a row are passed over in the search for the last output.
+	MaxStrays = 100_000
+	// copyWindow is how many outputs of format 1 are compared, to tell the last from a copy of an older one.
+	copyWindow = 128
+	// searchTimeout is how long the search may take.
+	searchTimeout = 30 * time.Second
+)
+
+// ErrForeignStream is a stream of another type, or of another node.
+var ErrForeignStream = errors.New("the output stream is not this flow's")
+
 // Tail is the end of an output stream.
 type Tail struct {
-	// Next is the revision of the next output.
+	// Next is the revision of the next event.
 	Next uint64
-	// Last is the last output, or nil if there is none or it cannot be read.
+	// Last is the last output, or nil if none can be read.
 	Last *Recorded
-	// Strays counts the events after Last, which no service wrote.
-	Strays uint64
+	// Strays counts the events after Last, or all that can be read if it is nil. LastStray is the newest.
+	Strays    uint64
+	LastStray *Recorded
 }
 
-// mostStrays is how far an established sink looks back for an output.
-const mostStrays = 10_000
-
-func (s *Sink) readTail(ctx context.Context) (Tail, error) {
-	tail, err := tailOf(ctx, s.store, s.stream.Name)
-	if err == nil && tail.Last != nil && !s.stream.signs(*tail.Last) {
-		tail.Last.Fingerprint = ""
-		if s.established {
-			err = s.passStrays(ctx, &tail)
-		}
+// Unread is how many events at the stream's start could not be read, if it has no Last.
+// They have expired or were deleted, and any of them may have been an output.
+func (t Tail) Unread() uint64 {
+	if t.Last != nil {
+		return 0
 	}
-	if err != nil || tail.Last == nil {
-		return tail, s.explain(err)
+	return t.Next - t.Strays
+}
+
+// IsOutput reports whether the event is an output, given the output before it, if any.
+//
+// Its id must follow from its body, which rules out other programs' events and
+// edited copies. An exact copy has that id too, so the event must also lie where
+// it says. Format 1 does not say, and its copy is known by a cause that goes back.
+func (s Stream) IsOutput(event Recorded, previous *Recorded) bool {
+	if event.Format < countsFormat || event.ID != s.ID(event.Tensed) {
+		return false
 	}
-	s.established = s.established || tail.Last.Fingerprint == s.stream.Fingerprint
-	return tail, s.stream.Admits(*tail.Last)
+	if event.Format > countsFormat {
+		return event.inPlace
+	}
+	return previous == nil || event.Cause.After(previous.Cause.Position)
 }
 
-// signs reports whether a service wrote the event. A copy of an output, edited or not, has another id.
-func (s Stream) signs(event Recorded) bool {
-	return event.Format > format || event.Format == format && event.ID == s.ID(event.Tensed)
-}
+// ReadTail finds the stream's last output. Only for a stream with no event to
+// read does the account need the right to write.
+func (s Stream) ReadTail(ctx context.Context, store Store) (Tail, error) {
+	record, found, next, err := ReadEnd(ctx, store, s.Name)
+	if err != nil || !found {
+		return Tail{Next: next}, s.explain(err)
+	}
+	newest := Decode(record)
+	if newest.inPlace && s.IsOutput(newest, nil) {
+		return Tail{Next: next, Last: &newest}, nil
+	}
 
-func (s *Sink) passStrays(ctx context.Context, tail *Tail) error {
-	ctx, cancel := context.WithTimeout(ctx, longestWait)
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	for record, err := range s.store.Read(ctx, s.stream.Name, eventlog.Range{From: tail.Last.Revision, Backwards: true, Limit: mostStrays}) {
+	tail := Tail{Next: next}
+	compared := 0
+	for record, err := range store.Read(ctx, s.Name, eventlog.Range{From: newest.Revision, Backwards: true, Limit: MaxStrays}) {
 		if err != nil {
-			return err
+			return Tail{}, s.explain(err)
 		}
-		if event := Decode(record); s.stream.signs(event) {
-			tail.Last, tail.Strays = &event, tail.Last.Revision-event.Revision
+		event := Decode(record)
+		if !s.IsOutput(event, nil) {
+			if tail.Last == nil {
+				tail.Strays++
+			}
+			continue
+		}
+		if tail.Last == nil || !s.IsOutput(*tail.Last, &event) {
+			tail.Last = &event
+			tail.Strays = newest.Revision - event.Revision
+		}
+		compared++
+		if event.inPlace || compared == copyWindow {
 			break
 		}
 	}
-	return nil
+	if tail.Strays > 0 {
+		tail.LastStray = &newest
+	}
+	return tail, nil
 }
 
-func tailOf(ctx context.Context, store Store, stream string) (Tail, error) {
-	ctx, cancel := context.WithTimeout(ctx, longestWait)
-	defer cancel()
-	record, ok, err := eventlog.Last(ctx, store, stream)
-	if err == nil && !ok {
-		// The stream may be missing, or only look so. Reading again afterwards
-		// keeps a first output that came in between from passing for a lost one.
-		var next uint64
-		if next, err = store.Next(ctx, stream); err == nil && next > 0 {
-			record, ok, err = eventlog.Last(ctx, store, stream)
-		}
-		if err == nil && !ok {
-			return Tail{Next: next}, nil
-		}
-	}
-	if err != nil {
-		return Tail{}, err
-	}
-	last := Decode(record)
-	return Tail{Next: last.Revision + 1, Last: &last}, nil
-}
-
-// Admits refuses an output that shows the stream to be another node's, or of another type.
-func (s Stream) Admits(last Recorded) error {
+// Admits refuses an event that shows the stream to be another node's, or of another type.
+func (s Stream) Admits(event Recorded) error {
 	switch {
-	case last.Tag != s.Type:
-		return eventlog.Problemf("set --output-type to match, or choose another --output-stream; if only the last event is a stray, see the troubleshooting guide", "output stream %q holds %q events, not %q", s.Name, last.Tag, s.Type)
-	case last.Node != "" && last.Node != s.Node:
-		return eventlog.Problemf("check --node, or give each node its own --output-stream", "output stream %q belongs to node %q, not %q", s.Name, last.Node, s.Node)
+	case event.Tag != s.Type:
+		return eventlog.Problemf("set --output-type to match, or choose another --output-stream",
+			"%w: %q holds %q events, not %q", ErrForeignStream, s.Name, event.Tag, s.Type)
+	case event.Node != "" && event.Node != s.Node:
+		return eventlog.Problemf("check --node, or give each node its own --output-stream",
+			"%w: %q belongs to node %q, not %q", ErrForeignStream, s.Name, event.Node, s.Node)
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
 // Package output is the stream of Tensed events: their format, the sink that
-// appends each exactly once, and the API by which a consumer follows them.
+// appends them, and the API by which a consumer follows them.
 package output
 
 import (
@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
 )
 
 // The defaults of a node's output stream. {node} stands for the node's id.
@@ -19,8 +20,14 @@ const (
 	DefaultType   = "Tensed"
 )
 
-// format is the version of an output's body and metadata.
-const format = 1
+// The versions of an output's body and metadata. Every later one must keep the
+// id, the counts and the revision in the metadata, by which an earlier release knows it.
+const (
+	// countsFormat has only the counts and the cause.
+	countsFormat = 1
+	// format adds what the rule remembers, the last Staged event, the trace and the revision.
+	format = 2
+)
 
 // Fingerprint names the routes and the rule that an output follows from. It is
 // empty on an output that another program wrote.
@@ -29,7 +36,7 @@ type Fingerprint string
 // NewFingerprint joins a hash of the routes and the name of a rule.
 func NewFingerprint(routes, rule string) Fingerprint { return Fingerprint(routes + "-" + rule) }
 
-// SameRoutes reports whether counts made under one fingerprint hold under the other.
+// SameRoutes reports whether two fingerprints differ at most in their rules.
 func (f Fingerprint) SameRoutes(other Fingerprint) bool {
 	routes, _, ok := strings.Cut(string(f), "-")
 	return ok && strings.HasPrefix(string(other), routes+"-")
@@ -60,6 +67,8 @@ type Tensed struct {
 	CausationID uuid.UUID `json:"-"`
 	// CorrelationID is the cause's $correlationId, or empty.
 	CorrelationID string `json:"-"`
+	// Trace is the cause's tracing context.
+	Trace input.Trace `json:"-"`
 }
 
 // EventRef names an event by its stream and revision.
@@ -68,7 +77,24 @@ type EventRef struct {
 	Revision uint64 `json:"revision"`
 }
 
-// Stream is what all the outputs of one service have in common.
+// InFormatOf returns the output as the release that wrote another would have written it.
+func (t Tensed) InFormatOf(other Tensed) Tensed {
+	if other.Format != countsFormat {
+		return t
+	}
+	return Tensed{
+		Tag: t.Tag, Node: t.Node, Staged: t.Staged, Released: t.Released, Cause: t.Cause, Fingerprint: t.Fingerprint,
+		Format: countsFormat, CausationID: t.CausationID, CorrelationID: t.CorrelationID,
+	}
+}
+
+// Body is the output as compact JSON.
+func (t Tensed) Body() []byte {
+	body, _ := json.Marshal(t) // Strings and integers always encode.
+	return body
+}
+
+// Stream is what all the outputs of one flow have in common.
 type Stream struct {
 	Name        string
 	Type        string
@@ -85,10 +111,12 @@ func (s Stream) Tensed(cause eventlog.Locator, staged, released uint64) Tensed {
 // lets the store tell a repeated append from a new one. The counts are part of
 // it, so that a writer who has miscounted is never told that its output is there.
 func (s Stream) ID(t Tensed) uuid.UUID {
-	name := []byte("detecting-tension")
 	number := func(n uint64) string { return strconv.FormatUint(n, 10) }
+	name := append(make([]byte, 0, 256), "detecting-tension"...)
 	for _, part := range [...]string{s.Name, string(t.Fingerprint), t.Cause.Stream, number(t.Cause.Revision), number(t.Staged), number(t.Released)} {
-		name = append(strconv.AppendInt(append(name, ':'), int64(len(part)), 10), ':')
+		name = append(name, ':')
+		name = strconv.AppendInt(name, int64(len(part)), 10)
+		name = append(name, ':')
 		name = append(name, part...)
 	}
 	return uuid.NewSHA1(uuid.NameSpaceURL, name)
@@ -97,18 +125,19 @@ func (s Stream) ID(t Tensed) uuid.UUID {
 type metadata struct {
 	CausationID   uuid.UUID `json:"$causationId"`
 	CorrelationID string    `json:"$correlationId,omitempty"`
+	input.Trace
+	// Revision is where the output was appended. A copy, even with the same id, lies elsewhere.
+	Revision *uint64 `json:"revision,omitempty"`
 }
 
-// Body is the output as compact JSON.
-func (t Tensed) Body() []byte {
-	body, _ := json.Marshal(t) // Strings and integers always encode.
-	return body
-}
-
-// Encode makes the event to append.
-func (s Stream) Encode(t Tensed) eventlog.Event {
-	links, _ := json.Marshal(metadata{t.CausationID, t.CorrelationID}) // As in Body.
-	return eventlog.Event{ID: s.ID(t), Type: t.Tag, JSON: true, Data: t.Body(), Metadata: links}
+// Encode makes the event to append at a revision.
+func (s Stream) Encode(t Tensed, revision uint64) eventlog.Event {
+	fields := metadata{CausationID: t.CausationID, CorrelationID: t.CorrelationID, Trace: t.Trace}
+	if t.Format != countsFormat {
+		fields.Revision = &revision
+	}
+	encoded, _ := json.Marshal(fields) // As in Body.
+	return eventlog.Event{ID: s.ID(t), Type: t.Tag, JSON: true, Data: t.Body(), Metadata: encoded}
 }
 
 // Recorded is an output as the stream holds it.
@@ -118,28 +147,25 @@ type Recorded struct {
 	Revision uint64
 	Position eventlog.Position
 	Created  time.Time
+
+	// inPlace is an event that says that it was appended at the revision that it has.
+	inPlace bool
 }
 
 // Decode reads an event of an output stream. Another program may have begun the
 // stream, so a body of any other shape is an output too, with only its Tag set.
 func Decode(record eventlog.Record) Recorded {
-	var tensed Tensed
-	if json.Unmarshal(record.Data, &tensed) != nil {
-		tensed = Tensed{}
+	decoded := Recorded{ID: record.ID, Revision: record.Revision, Position: record.Position, Created: record.Created}
+	if json.Unmarshal(record.Data, &decoded.Tensed) != nil {
+		decoded.Tensed = Tensed{}
 	}
-	var links metadata
-	if json.Unmarshal(record.Metadata, &links) == nil {
-		tensed.CausationID, tensed.CorrelationID = links.CausationID, links.CorrelationID
+	var fields metadata
+	if json.Unmarshal(record.Metadata, &fields) == nil {
+		decoded.CausationID = fields.CausationID
+		decoded.CorrelationID = fields.CorrelationID
+		decoded.Trace = fields.Trace
+		decoded.inPlace = fields.Revision != nil && *fields.Revision == record.Revision
 	}
-	tensed.Tag = record.Type
-	return Recorded{Tensed: tensed, ID: record.ID, Revision: record.Revision, Position: record.Position, Created: record.Created}
-}
-
-// Covers is the position up to which the stream owes nothing more, once it holds
-// this output: its cause's or, if it names none, its own.
-func (r Recorded) Covers() eventlog.Position {
-	if r.Cause.Position == (eventlog.Position{}) {
-		return r.Position
-	}
-	return r.Cause.Position
+	decoded.Tag = record.Type
+	return decoded
 }

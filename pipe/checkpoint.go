@@ -1,164 +1,178 @@
 package pipe
 
 import (
-	"context"
+	"cmp"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"strconv"
-	"time"
+	"slices"
 
 	"github.com/google/uuid"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/output"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 const (
-	checkpointType   = "Checkpoint"
-	checkpointFormat = 1
-	// keptCheckpoints leaves room for those of a replica that is behind, or of another version.
-	keptCheckpoints = 16
+	checkpointType = "Checkpoint"
+	// countsFormat has one node's counts in an event, and pageFormat the states of any number of nodes.
+	countsFormat = 1
+	pageFormat   = 2
+	// pageBytes keeps a page below the smallest size limit that servers are given.
+	pageBytes = 48 << 10
 )
 
-// checkpoint says: under this fingerprint, the output stream holds every output
-// owed up to the state's position, and had NextOutput events at that point.
+// Checkpoint says: under this fingerprint, the node's output stream holds every
+// output that is owed up to the state's position, and had NextOutput events then.
 // That stays true, so checkpoints need no order and no expected revision.
-type checkpoint struct {
-	Format       int                `json:"format"`
-	OutputStream string             `json:"outputStream"`
-	Fingerprint  output.Fingerprint `json:"fingerprint"`
-	NextOutput   uint64             `json:"nextOutput"`
-	// LastOutput is the last of those, which covers up to Floor. They stand in for it once it is deleted.
-	LastOutput output.Tensed     `json:"lastOutput,omitzero"`
-	Floor      eventlog.Position `json:"floor,omitzero"`
+type Checkpoint struct {
+	// Node is empty for the state from which a fleet's new nodes begin.
+	Node        string             `json:"node"`
+	Fingerprint output.Fingerprint `json:"fingerprint"`
+	NextOutput  uint64             `json:"nextOutput"`
+	// Floor is the position up to which no output is owed, whatever a fold says.
+	Floor eventlog.Position `json:"floor,omitzero"`
 	State
 
-	// written is where the log holds this checkpoint, or the output that stands for one.
-	written eventlog.Locator
+	// Unverified is a node whose output stream was taken to be empty, and has not been looked at.
+	Unverified bool `json:"unverified,omitempty"`
+	// Dormant is a node that has been counted for, but has not begun.
+	Dormant bool `json:"dormant,omitempty"`
+	// Parked is a node that was refused.
+	Parked bool `json:"parked,omitempty"`
+
+	// Written is where the log holds the checkpoint, or zero if only this process does.
+	Written eventlog.Locator `json:"-"`
+	// CountsOnly is a checkpoint of format 1, which knows no keys and no last Staged event.
+	CountsOnly bool `json:"-"`
+	// Writer is the last that was heard of the version that wrote it.
+	Writer Heartbeat `json:"-"`
 }
 
-// decodeCheckpoint passes over what it cannot read, such as a later release's
-// format: the outputs alone are enough to go on from.
-func decodeCheckpoint(record eventlog.Record) (checkpoint, bool) {
-	saved := checkpoint{written: record.Locator()}
-	ok := record.Type == checkpointType && json.Unmarshal(record.Data, &saved) == nil && saved.Format == checkpointFormat
-	return saved, ok
+// Heartbeat is a version's newest event in a checkpoint stream.
+type Heartbeat struct {
+	Written eventlog.Position
+	// Reached is how far that version had read upstream.
+	Reached eventlog.Position
 }
 
-// checkpoints returns the recent ones for the flow's output stream, newest first.
-func (f Flow) checkpoints(ctx context.Context, log eventlog.Reader) ([]checkpoint, error) {
-	var found []checkpoint
-	for record, err := range log.Read(ctx, f.CheckpointStream(), eventlog.Range{From: eventlog.End, Backwards: true, Limit: keptCheckpoints}) {
-		if barred(err) {
-			return nil, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("reading %q: %w", f.CheckpointStream(), err)
+// page is the body of an event of format 2. A snapshot holds a checkpoint for each
+// of a process's nodes, on as many pages as that takes. A page that is part of no
+// snapshot only shows that its version is alive.
+type page struct {
+	Format int `json:"format"`
+	// OutputStream and Version are the fleet's, so {node} may be left open in them.
+	OutputStream string             `json:"outputStream"`
+	Version      output.Fingerprint `json:"version"`
+	Cursor       junction.Cursor    `json:"cursor"`
+	Snapshot     uuid.UUID          `json:"snapshot,omitzero"`
+	Pages        int                `json:"pages,omitempty"`
+	Nodes        []json.RawMessage  `json:"nodes,omitempty"`
+}
+
+// pageEntry is an element of a page's Nodes.
+type pageEntry struct {
+	Checkpoint
+	// OwnCursor is absent if it is the page's.
+	OwnCursor *junction.Cursor `json:"cursor,omitempty"`
+}
+
+// encodeSnapshot spreads the checkpoints over pages that are otherwise like the given one.
+func encodeSnapshot(blank page, checkpoints []Checkpoint) []eventlog.Event {
+	var (
+		pages [][]json.RawMessage
+		room  int
+	)
+	for _, checkpoint := range checkpoints {
+		entry := pageEntry{Checkpoint: checkpoint}
+		if checkpoint.Cursor != blank.Cursor {
+			entry.OwnCursor = &checkpoint.Cursor
 		}
-		if saved, ok := decodeCheckpoint(record); ok && saved.OutputStream == f.OutputStream {
-			found = append(found, saved)
+		encoded, _ := json.Marshal(entry) // Strings and numbers always encode.
+		if len(encoded) > room {
+			pages = append(pages, nil)
+			room = pageBytes
 		}
+		pages[len(pages)-1] = append(pages[len(pages)-1], encoded)
+		room -= len(encoded)
 	}
-	return found, nil
+
+	blank.Snapshot = uuid.New()
+	blank.Pages = len(pages)
+	var events []eventlog.Event
+	for _, nodes := range pages {
+		blank.Nodes = nodes
+		events = append(events, blank.encode())
+	}
+	return events
 }
 
-// Reached returns the position up to which the flow's checkpoints say that
-// every output owed is in the stream. It is zero if there are none.
-func (f Flow) Reached(ctx context.Context, log eventlog.Reader) (reached eventlog.Position, err error) {
-	found, err := f.checkpoints(ctx, log)
-	for _, saved := range found {
-		if saved.Fingerprint == f.Output().Fingerprint && saved.Position.After(reached) {
-			reached = saved.Position
+func (p page) encode() eventlog.Event {
+	data, _ := json.Marshal(p) // Strings and numbers always encode.
+	return eventlog.Event{ID: uuid.New(), Type: checkpointType, JSON: true, Data: data}
+}
+
+// decodePage reads an event of a checkpoint stream, of either format. It passes
+// over what it cannot read, such as a later release's format: the outputs alone
+// are enough to go on from.
+func decodePage(record eventlog.Record, wanted func(page) bool) (page, []Checkpoint, bool) {
+	var decoded page
+	if record.Type != checkpointType || json.Unmarshal(record.Data, &decoded) != nil || !wanted(decoded) {
+		return page{}, nil, false
+	}
+	var checkpoints []Checkpoint
+	switch decoded.Format {
+	case countsFormat:
+		checkpoint, ok := decodeCounts(record.Data)
+		if !ok {
+			return page{}, nil, false
 		}
+		decoded.Version = checkpoint.Fingerprint
+		decoded.Cursor = checkpoint.Cursor
+		checkpoints = append(checkpoints, checkpoint)
+	case pageFormat:
+		for _, encoded := range decoded.Nodes {
+			var entry pageEntry
+			if json.Unmarshal(encoded, &entry) != nil {
+				return page{}, nil, false
+			}
+			entry.Cursor = *cmp.Or(entry.OwnCursor, &decoded.Cursor)
+			checkpoints = append(checkpoints, entry.Checkpoint)
+		}
+	default:
+		return page{}, nil, false
 	}
-	return reached, err
+
+	for i := range checkpoints {
+		checkpoints[i].Written = record.Locator()
+	}
+	// Some servers gave the first release a position that is none, and it saved that.
+	isInvalid := func(c Checkpoint) bool { return !c.Cursor.Position.Valid() }
+	return decoded, checkpoints, !slices.ContainsFunc(checkpoints, isInvalid)
 }
 
-// barred is a stream that this account will not get at by trying again.
-func barred(err error) bool {
-	return errors.Is(err, eventlog.ErrTombstoned) || errors.Is(err, eventlog.ErrDenied)
-}
-
-// save appends a checkpoint. With bound, it also sees to the stream's $maxCount.
-func (f Flow) save(ctx context.Context, log output.Store, saved checkpoint, bound bool) error {
-	stream := f.CheckpointStream()
-	data, err := json.Marshal(saved)
-	if err != nil {
-		return err
+// decodeCounts reads a checkpoint of format 1.
+func decodeCounts(data []byte) (Checkpoint, bool) {
+	var body struct {
+		Fingerprint output.Fingerprint `json:"fingerprint"`
+		NextOutput  uint64             `json:"nextOutput"`
+		Floor       eventlog.Position  `json:"floor"`
+		Staged      uint64             `json:"staged"`
+		Released    uint64             `json:"released"`
+		Last        eventlog.Locator   `json:"last"`
+		junction.Cursor
 	}
-	revision, err := log.Append(ctx, stream, eventlog.Any, eventlog.Event{ID: uuid.New(), Type: checkpointType, JSON: true, Data: data})
-	// Deleting the stream takes its $maxCount along, so look again now and then.
-	if err == nil && (bound || revision%keptCheckpoints == 0) {
-		err = limit(ctx, log, stream)
+	if json.Unmarshal(data, &body) != nil {
+		return Checkpoint{}, false
 	}
-	if err != nil {
-		return fmt.Errorf("writing a checkpoint to %q: %w", stream, err)
+	checkpoint := Checkpoint{
+		Fingerprint: body.Fingerprint,
+		NextOutput:  body.NextOutput,
+		State:       State{Count: statemachine.Counted(body.Staged, body.Released), Cursor: body.Cursor, Last: body.Last},
+		CountsOnly:  true,
 	}
-	return nil
-}
-
-// limit gives a stream a $maxCount if it has none, and keeps the rest of its metadata.
-func limit(ctx context.Context, log output.Store, stream string) error {
-	record, ok, err := eventlog.Last(ctx, log, eventlog.MetadataStream(stream))
-	if err != nil {
-		return err
+	if body.NextOutput > 0 {
+		checkpoint.Floor = cmp.Or(body.Floor, body.Position)
 	}
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(record.Data, &fields) != nil || fields == nil {
-		fields = map[string]json.RawMessage{}
-	}
-	if fields["$maxCount"] != nil {
-		return nil
-	}
-	fields["$maxCount"] = json.RawMessage(strconv.Itoa(keptCheckpoints))
-	expected := eventlog.NoStream
-	if ok {
-		expected = eventlog.Expected(record.Revision)
-	}
-	if err := eventlog.SetMetadata(ctx, log, stream, expected, fields); !errors.Is(err, eventlog.ErrConflict) {
-		return err
-	}
-	return nil
-}
-
-const (
-	// checkpointPause is the least time between two checkpoints, but for a burst:
-	// after burstInputs that no output covers, checkpointBurst is enough.
-	checkpointPause = 5 * time.Second
-	checkpointBurst = 100 * time.Millisecond
-	burstInputs     = 1000
-	// scanBytes of other people's events are worth a checkpoint too.
-	scanBytes = 4 << 20
-	// checkpointWait is how long the store has to take one.
-	checkpointWait = 5 * time.Second
-)
-
-// checkpointDue says whether a checkpoint is owed, and how soon. An idle flow owes none.
-func (r *Run) checkpointDue() (wait time.Duration, owed bool) {
-	pause := checkpointPause
-	if r.unsaved >= burstInputs {
-		pause = checkpointBurst
-	}
-	moved := r.state.Last != r.saved.Last || r.state.Position.Commit > r.saved.Position.Commit+scanBytes
-	return time.Until(r.savedAt.Add(pause)), moved && !r.floor.After(r.state.Position) && r.sink.Settled() == nil
-}
-
-// checkpoint writes one, if it is owed at all.
-func (r *Run) checkpoint(ctx context.Context) error {
-	if _, owed := r.checkpointDue(); !owed {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, checkpointWait)
-	defer cancel()
-	saved := checkpoint{
-		Format: checkpointFormat, OutputStream: r.stream.Name, Fingerprint: r.stream.Fingerprint,
-		NextOutput: r.sink.Next(), LastOutput: r.last, Floor: r.floor, State: r.state,
-	}
-	err := r.flow.save(ctx, r.log, saved, r.savedAt.IsZero())
-	r.saved, r.savedAt, r.unsaved = r.state, time.Now(), 0
-	if barred(err) {
-		r.observer.Noticed(eventlog.Problemf("outputs go on, but a restart reads on from the last of them; unless the stream is tombstoned, give this account the rights to it and its metadata", "%w", err))
-		return nil
-	}
-	return err
+	return checkpoint, true
 }

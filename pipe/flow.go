@@ -1,79 +1,72 @@
-// Package pipe runs one flow: it welds the junction's inputs to the state
-// machine's signals, folds them, and hands each Tensed to the sink.
+// Package pipe runs a fleet of flows: it welds the junction's inputs to the state
+// machine's signals, and writes each node's outputs exactly once.
 //
-// The output stream is a pure function of the upstream events in commit order,
-// given routes and rule. [Fold] is that function; [Pipe] keeps the stream level
-// with it through restarts, replicas and upgrades.
+// A node's output stream is a pure function of the log in commit order, given
+// routes and rule. [Fold] is that function. [Recover] and [Machine] decide where
+// to go on and what to write, with no I/O. [Run] is the loop that does the I/O.
 package pipe
 
 import (
-	"github.com/detecting-tension/detecting-tension/input"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/output"
+	"github.com/detecting-tension/detecting-tension/projections"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-// Flow is all that decides what the output stream holds.
+// Flow is the settings that decide what an output stream holds.
 type Flow struct {
-	Routes       *junction.Table
-	Rule         statemachine.Rule
+	Routes *junction.Table
+	Rule   statemachine.Rule
+	// LostAfter is as in [statemachine.Machine].
+	LostAfter    uint64
 	OutputStream string
 	OutputType   string
 }
 
 // Output describes the flow's output stream.
 func (f Flow) Output() output.Stream {
+	rule := string(f.Rule)
+	if f.LostAfter > 0 {
+		rule = fmt.Sprintf("%s-lost%d", rule, f.LostAfter)
+	}
 	return output.Stream{
 		Name:        f.OutputStream,
 		Type:        f.OutputType,
 		Node:        f.Routes.Node(),
-		Fingerprint: output.NewFingerprint(f.Routes.Hash(), string(f.Rule)),
+		Fingerprint: output.NewFingerprint(f.Routes.Hash(), rule),
 	}
 }
 
-// CheckpointStream names the stream of the node's checkpoints.
-func (f Flow) CheckpointStream() string { return "detecting_tension_checkpoint-" + f.Routes.Node() }
+// Projection is the flow's JavaScript junction.
+func (f Flow) Projection() projections.Definition { return f.Routes.Projection(f.tag()) }
 
-// weld gives the signal that an input stands for, if it is counted.
-func weld(kind input.Kind) (statemachine.Signal, bool) {
-	switch kind {
-	case input.LocalProposalStaged:
-		return statemachine.Staged, true
-	case input.LocalProposalAccepted:
-		return statemachine.Released, true
-	case input.ConsensusReached:
-		return statemachine.Pulled, true
-	default:
-		return 0, false
+// CheckpointStream names the stream of the checkpoints of one node's flow.
+func (f Flow) CheckpointStream() string {
+	if tag := f.tag(); tag != "" {
+		return "detecting_tension_checkpoint_" + tag + "-" + f.Routes.Node()
 	}
+	return f.sharedCheckpointStream()
 }
 
-// Fold turns inputs into outputs, with no I/O. Every lane shares it.
-type Fold struct {
-	stream  output.Stream
-	machine *statemachine.Machine
+// sharedCheckpointStream is the default flow's. It also holds the checkpoints of format 1 of the node's other flows.
+func (f Flow) sharedCheckpointStream() string {
+	return "detecting_tension_checkpoint-" + f.Routes.Node()
 }
 
-// Fold starts from the given counts: zero for the start of the log, or [CountsAt] an output.
-func (f Flow) Fold(from statemachine.Counts) *Fold {
-	return &Fold{stream: f.Output(), machine: statemachine.New(f.Rule, from)}
-}
-
-// CountsAt returns the counts just after an output's cause. No rule emits before the first pull.
-func CountsAt(tensed output.Tensed) statemachine.Counts {
-	return statemachine.Counts{Staged: tensed.Staged, Released: tensed.Released, Pulled: true}
-}
-
-// Counts returns what has been counted.
-func (f *Fold) Counts() statemachine.Counts { return f.machine.Counts() }
-
-// Apply takes the next input, and returns the output that it causes, if any.
-func (f *Fold) Apply(in input.Input) (output.Tensed, bool) {
-	if signal, counted := weld(in.Kind); !counted || !f.machine.Apply(signal) {
-		return output.Tensed{}, false
+// tag tells apart the flows of one node in the names of their checkpoints and
+// junctions. It is empty for the flow to the default output stream.
+func (f Flow) tag() string {
+	if f.OutputStream == output.DefaultStream || f.OutputStream == output.StreamOf(f.Routes.Node()) {
+		return ""
 	}
-	counts := f.machine.Counts()
-	tensed := f.stream.Tensed(in.Origin, counts.Staged, counts.Released)
-	tensed.CausationID, tensed.CorrelationID = in.ID, in.CorrelationID
-	return tensed, true
+	return shortHash(f.OutputStream)
+}
+
+func shortHash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:4])
 }

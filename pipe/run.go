@@ -2,11 +2,10 @@ package pipe
 
 import (
 	"context"
-	"iter"
-	"sync/atomic"
+	"errors"
+	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
@@ -14,187 +13,222 @@ import (
 )
 
 const (
-	// queued bounds the steps between the source and the sink, and so one batch.
-	queued = 8192
-	// linger is how long a batch may wait to fill while there is a backlog.
-	linger = 40 * time.Millisecond
-	// grace is how long a stop may take to flush.
-	grace = 3 * time.Second
-	// glance is the pause between two looks at what other writers have appended.
-	glance = 5 * time.Second
+	// tickInterval is the pause between two rounds of the run's chores.
+	tickInterval = time.Second
+	// stopTimeout is how long a stop may take to write what is owed.
+	stopTimeout = 3 * time.Second
 )
 
-// Source gives a run its inputs. It is a [junction.Source].
-type Source interface {
-	Run(ctx context.Context, from junction.Cursor, send func(junction.Step) error) error
-	Pending(ctx context.Context, after junction.Cursor) (time.Time, bool, error)
-}
-
-// Batch is what one turn of the pipe has done. Its slices are valid only during the call.
-type Batch struct {
-	Inputs []Folded
-	// Outputs are those that this process appended, or found that a replica just had.
-	Outputs []output.Tensed
-	// Last is the stream's last output if the batch moved it, whoever wrote it.
-	Last *output.Tensed
-	// Conflicts counts the appends that lost to another writer.
-	Conflicts int
-	State     State
-	// Level is set once the run has caught up.
-	Level bool
-}
-
-// All gives each input with the one of Outputs that it caused, or nil.
-func (b Batch) All() iter.Seq2[*Folded, *output.Tensed] {
-	return func(yield func(*Folded, *output.Tensed) bool) {
-		outputs := b.Outputs
-		for i := range b.Inputs {
-			var caused *output.Tensed
-			if len(outputs) > 0 && outputs[0].Cause.Position == b.Inputs[i].Origin.Position {
-				caused, outputs = &outputs[0], outputs[1:]
-			}
-			if !yield(&b.Inputs[i], caused) {
-				return
-			}
-		}
-	}
-}
-
-// Observer hears from a run, on any goroutine. It must not block.
-type Observer interface {
-	// Flushed tells of a batch whose outputs are in the stream.
-	Flushed(Batch)
-	// Waiting gives when the oldest input that is not flushed was written, or the zero time if there is none.
-	Waiting(since time.Time)
-	// Noticed tells of something that does not stop the flow, but needs a look.
-	Noticed(error)
-}
-
-// Run is a pipe on one connection. Its state moves only when the outputs owed
-// up to there are in the stream, so it may end at any moment.
+// Run is a pipe on one connection. It may end at any moment, since nothing is
+// saved of a node before the outputs owed up to there are in its stream.
+//
+// One goroutine, the loop, owns every node and lane, and never waits for the
+// store. Each call to the store is a job on a goroutine of its own.
 type Run struct {
-	*Pipe
-	log output.Store
+	pipe   *Pipe
+	fleet  Fleet
+	log    eventlog.Log
+	source *junction.Source
+	sink   *output.Sink
+	loader loader
 
-	state State
-	// floor is the position up to which the stream owes nothing, whatever the fold says.
-	floor eventlog.Position
-	// last is the output that set the floor.
-	last  output.Tensed
-	level atomic.Bool
-	// saved is the state in the last checkpoint, and unsaved counts the inputs that no output or checkpoint covers.
-	saved   State
-	savedAt time.Time
-	unsaved int
+	nodes map[string]*node
+	// template stands in for the nodes that have not turned up. It is nil unless all nodes are served.
+	template *node
+	census   census
+	lanes    []*lane
+	// homeless nodes have a machine and wait for a lane. waiting ones have none, and wait for a recovery.
+	homeless, waiting []*node
+	// recovering is set while a recovery is under way, and retryAt is when parked nodes are next tried.
+	recovering bool
+	retryAt    time.Time
 
-	// Kept between batches for their memory.
-	steps   []junction.Step
-	inputs  []Folded
-	outputs []output.Tensed
+	writes  writes
+	unsaved unsaved
+	// inputsRetainedAt is when the input stream's $maxCount was last seen to.
+	inputsRetainedAt time.Time
 
-	// done is the state's cursor for the heartbeat, and nil while a batch is being written.
-	done atomic.Pointer[junction.Cursor]
+	// lastPull is the furthest pull that any lane has read.
+	lastPull eventlog.Position
+	// report gathers what the turn has done, and changed the nodes whose status it will give.
+	report  Report
+	changed []*node
+
+	deliveries chan delivery
+	finished   chan func() error
+	// jobs is the context of the jobs, and running counts their goroutines.
+	jobs    context.Context
+	running sync.WaitGroup
 }
 
-// State is where the run will start, or where it ended.
-func (r *Run) State() State { return r.state }
+// job runs beside the loop. It must touch no node or lane, but the function that it returns runs on the loop.
+type job func(context.Context) (finish func() error)
 
-// LastOutput is the output that the run was resumed after, or nil.
-func (r *Run) LastOutput() *output.Recorded { return r.sink.Tail().Last }
-
-// Pump runs source, fold and sink until something fails or the context ends. In
-// both cases it first flushes what it has taken from the source, if it can. It
-// returns nil after a clean stop.
-func (r *Run) Pump(ctx context.Context, source Source) error {
-	from := r.state.Cursor
-	r.done.Store(&from)
-	steps := make(chan junction.Step, queued)
-	group, reading := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		defer close(steps)
-		return source.Run(reading, from, func(step junction.Step) error {
-			select {
-			case steps <- step:
-				return nil
-			case <-reading.Done():
-				return reading.Err()
-			}
-		})
-	})
-	group.Go(func() error { return r.heartbeat(reading, source, &from) })
-
-	writing, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	defer abandon()
-	group.Go(func() error {
-		<-reading.Done()
+func (r *Run) start(ctx context.Context, work job) {
+	r.running.Go(func() {
 		select {
-		case <-time.After(grace):
-			abandon()
-		case <-writing.Done():
+		case r.finished <- work(ctx):
+		case <-r.jobs.Done():
 		}
-		return nil
 	})
-	var flushed error
-	group.Go(func() error {
-		defer abandon()
-		flushed = r.drain(writing, steps)
-		return flushed
-	})
-	if err := group.Wait(); ctx.Err() == nil {
-		return err
-	}
-	return flushed
 }
 
-// drain flushes batch after batch, until steps is closed and empty.
-func (r *Run) drain(ctx context.Context, steps <-chan junction.Step) error {
-	var due <-chan time.Time
-	glances := time.NewTicker(glance)
-	defer glances.Stop()
+// Pump follows upstream and writes the outputs, until something fails or the
+// context ends. In both cases it first writes what is owed, if it can. It returns
+// nil after a clean stop.
+func (r *Run) Pump(ctx context.Context) error {
+	defer r.keepStandings()
+	defer r.running.Wait()
+	jobs, endJobs := context.WithCancel(context.WithoutCancel(ctx))
+	defer endJobs()
+	r.jobs = jobs
+	r.placeHomeless()
+	r.unsaved.position = r.furthest().Position
+	r.unsaved.savedAt = time.Now()
+	r.unsaved.heardAt = time.Now()
+
+	keeping, endKeeping := context.WithCancel(jobs)
+	defer endKeeping()
+	r.start(keeping, func(ctx context.Context) func() error {
+		err := r.source.Keep(ctx)
+		return func() error { return unlessCancelled(ctx, err) }
+	})
+
+	failure := r.loop(ctx)
+	endKeeping()
+	if errors.Is(failure, eventlog.ErrUnavailable) || errors.Is(failure, context.DeadlineExceeded) {
+		return failure // Nothing more can be written on this connection.
+	}
+	stopErr := r.stop()
+	if failure != nil {
+		return failure
+	}
+	return stopErr
+}
+
+func (r *Run) loop(ctx context.Context) error {
+	ticks := time.NewTicker(tickInterval)
+	defer ticks.Stop()
 	for {
-		select {
-		case <-glances.C:
-			if err := r.compare(ctx); err != nil {
-				return err
-			}
-		case <-due:
-			due = nil
-		case step, open := <-steps:
-			if !open {
-				return r.checkpoint(ctx)
-			}
-			if err := r.flush(ctx, r.gather(step, steps)); err != nil {
-				return err
-			}
+		r.placeHomeless()
+		r.foldDeliveries()
+		r.mergeLanes()
+		r.startWrites()
+		if len(r.waiting) > 0 && !r.recovering {
+			r.start(r.jobs, r.recoverWaiting())
 		}
-		if wait, owed := r.checkpointDue(); owed && wait <= 0 {
-			if err := r.checkpoint(ctx); err != nil {
+		r.saveIfDue()
+		r.publish()
+
+		select {
+		case <-ctx.Done():
+			return nil
+		case delivered := <-r.deliveries:
+			delivered.lane.accept(delivered.steps)
+		case finish := <-r.finished:
+			if err := finish(); err != nil {
 				return err
 			}
-		} else if owed && (due == nil || wait < checkpointBurst) {
-			due = time.After(wait)
+		case <-ticks.C:
+			r.tick()
 		}
 	}
 }
 
-// gather makes a batch of the first step and those behind it. Once level it
-// never waits: an append is made at once, and the next batch forms meanwhile.
-func (r *Run) gather(first junction.Step, steps <-chan junction.Step) []junction.Step {
-	r.steps = append(r.steps[:0], first)
-	var full <-chan time.Time
-	if !r.level.Load() {
-		full = time.After(linger)
+func (r *Run) tick() {
+	if !r.recovering && time.Now().After(r.retryAt) {
+		r.retryParked()
 	}
-	for len(r.steps) < queued && !r.steps[len(r.steps)-1].Level && (!r.level.Load() || len(steps) > 0) {
-		select {
-		case step, open := <-steps:
-			if !open {
-				return r.steps
-			}
-			r.steps = append(r.steps, step)
-		case <-full:
-			return r.steps
+	r.startLooks()
+	r.retainInputs()
+	r.report.Lag = &Lag{Since: r.oldestUnanswered()}
+}
+
+// oldestUnanswered is when the oldest input was written whose outputs may still be owed, or zero.
+func (r *Run) oldestUnanswered() (oldest time.Time) {
+	consider := func(written time.Time) {
+		if !written.IsZero() && (oldest.IsZero() || written.Before(oldest)) {
+			oldest = written
 		}
 	}
-	return r.steps
+	for _, lane := range r.lanes {
+		consider(lane.takeLag())
+	}
+	for _, n := range r.nodes {
+		if len(n.causedAt) > 0 {
+			consider(n.causedAt[0])
+		}
+	}
+	return oldest
+}
+
+// stop reads no more, writes what is owed, and then a checkpoint. What it leaves, the next run makes up.
+func (r *Run) stop() error {
+	for _, lane := range r.lanes {
+		lane.stop()
+		r.releaseHeld(lane)
+	}
+	timeout := time.After(stopTimeout)
+	for {
+		r.startWrites()
+		if r.writes.underWay == 0 && !r.unsaved.underWay && !r.saveAtStop() {
+			r.publish()
+			return nil
+		}
+		select {
+		case finish := <-r.finished:
+			if err := finish(); err != nil {
+				return err
+			}
+		case <-timeout:
+			return errors.New("the store did not take the last writes in time")
+		}
+	}
+}
+
+func (r *Run) keepStandings() {
+	for id, n := range r.nodes {
+		if n.machine != nil {
+			n.standing.claim = n.machine.claim
+		}
+		r.pipe.standings[id] = n.standing
+	}
+}
+
+// unlessCancelled drops the error of a job that the loop has ended itself.
+func unlessCancelled(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// touch notes that a node's status is to be reported.
+func (r *Run) touch(n *node) {
+	if !n.changed && !n.isTemplate() && !n.isDormant() {
+		n.changed = true
+		r.changed = append(r.changed, n)
+	}
+}
+
+func (r *Run) notice(notices ...Notice) { r.report.Notices = append(r.report.Notices, notices...) }
+
+// publish gives out the report, and begins the next.
+func (r *Run) publish() {
+	report := &r.report
+	for _, n := range r.changed {
+		n.changed = false
+		// A node keeps its last status during a recovery.
+		if n.machine != nil || n.refusal != nil {
+			report.Nodes = append(report.Nodes, n.status())
+		}
+	}
+	r.changed = r.changed[:0]
+	isEmpty := len(r.nodes) == 0 && r.template == nil
+	report.CaughtUp = report.CaughtUp || isEmpty || slices.ContainsFunc(r.lanes, (*lane).hasWrittenBacklog)
+	r.pipe.config.Report(report)
+
+	clear(report.Inputs)
+	clear(report.Outputs)
+	*report = Report{Inputs: report.Inputs[:0], Outputs: report.Outputs[:0], Nodes: report.Nodes[:0], CaughtUp: report.CaughtUp}
 }

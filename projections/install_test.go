@@ -78,7 +78,7 @@ func TestAJunctionInstalledAgainFillsItsOldStream(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
 		defer cancel()
 		w := flowtest.New(t, store)
-		junction := w.Flow(statemachine.Pull).Routes.Projection("")
+		junction := w.Flow(statemachine.Pull).Projection()
 		for _, end := range []uint64{3, 9} {
 			w.Play("SRP")
 			require.NoError(t, junction.Install(ctx, w.Log))

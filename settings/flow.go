@@ -98,7 +98,7 @@ func (l *loader) validRoutes(node string) []sourcedRoute {
 // refuseLoops keeps the service from reading what it writes.
 func (l *loader) refuseLoops(flow pipe.Flow, routes []sourcedRoute) {
 	own := []Line{
-		{Key: "input", Value: flow.Routes.Projection("").Target},
+		{Key: "input", Value: flow.Projection().Target},
 		{Key: "checkpoint", Value: flow.CheckpointStream()},
 		{Key: "corrections", Value: junction.CorrectionsStream(flow.Routes.Node())},
 	}

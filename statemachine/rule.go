@@ -1,7 +1,11 @@
 package statemachine
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/looplab/fsm"
 )
@@ -12,56 +16,99 @@ type Rule string
 const (
 	// Pull is tensed at every pull that finds nothing in transit.
 	Pull Rule = "pull"
-	// Eager is tensed, once anything has been pulled, at every signal that leaves
-	// exactly nothing in transit.
+	// Once is tensed at the first of those pulls only, until the producer stages again.
+	Once Rule = "once"
+	// Eager is tensed at every signal that leaves exactly nothing in transit.
 	Eager Rule = "eager"
 )
 
+// Rules lists the rules.
+func Rules() []Rule { return []Rule{Pull, Once, Eager} }
+
 // Validate reports a rule that does not exist.
 func (r Rule) Validate() error {
-	if r != Pull && r != Eager {
-		return fmt.Errorf("%q is no rule: write %s or %s", r, Pull, Eager)
+	if !slices.Contains(Rules(), r) {
+		return fmt.Errorf("%q is no rule: write one of %v", r, Rules())
 	}
 	return nil
 }
 
-// The events: a pull, or the count in transit changing its sign.
+// The states.
 const (
-	pulled    = "pulled"
-	filled    = "filled"
-	emptied   = "emptied"
-	overdrawn = "overdrawn"
+	drained      = "drained"        // Nothing is in transit, and no pull has found that yet.
+	slack        = "slack"          // Something is in transit.
+	tensed       = "tensed"         // Nothing is in transit, and a pull has found that.
+	inDebt       = "in debt"        // As drained, with more released than staged.
+	tensedInDebt = "tensed in debt" // As tensed, with more released than staged.
 )
 
-// The states. Every event that ends in tensed emits, even from tensed.
+// states gives each state the number that a [Memory] stores, so it may only grow at its end.
+var states = []string{drained, slack, tensed, inDebt, tensedInDebt}
+
+// The events.
 const (
-	start    = "start"
-	unpulled = "unpulled"
-	slack    = "slack"
-	drained  = "drained"
-	tensed   = "tensed"
+	filled     = "filled"      // A Staged or a release leaves something in transit.
+	emptied    = "emptied"     // A Staged or a release leaves exactly nothing.
+	repaid     = "repaid"      // A Staged leaves a debt.
+	overdrawn  = "overdrawn"   // A release leaves a debt.
+	pulled     = "pulled"      // The consumer asks for more.
+	writtenOff = "written off" // A pull gives up on what is in transit, or forgives a debt.
 )
 
-// transitions has a row for every event in every state that the rule can reach.
-func (r Rule) transitions() fsm.Events {
-	if r == Eager {
-		return fsm.Events{
-			{Name: filled, Src: []string{start, unpulled}, Dst: unpulled},
-			{Name: overdrawn, Src: []string{start, unpulled}, Dst: unpulled},
-			{Name: emptied, Src: []string{start, unpulled}, Dst: start},
-			{Name: pulled, Src: []string{start, tensed}, Dst: tensed},
-			{Name: pulled, Src: []string{unpulled, slack}, Dst: slack},
-			{Name: filled, Src: []string{slack, tensed}, Dst: slack},
-			{Name: overdrawn, Src: []string{slack, tensed}, Dst: slack},
-			{Name: emptied, Src: []string{slack, tensed}, Dst: tensed},
+type transition struct {
+	event string
+	from  []string
+	to    string
+	// tenses lists the rules under which the transition causes an output.
+	tenses []Rule
+}
+
+// table is the rule. Nothing is tensed before the first pull.
+var table = []transition{
+	{event: filled, from: states, to: slack},
+	{event: emptied, from: states, to: drained, tenses: []Rule{Eager}},
+	{event: repaid, from: states, to: inDebt},
+	{event: overdrawn, from: []string{slack, drained, inDebt}, to: inDebt},
+	{event: overdrawn, from: []string{tensed, tensedInDebt}, to: tensedInDebt},
+
+	{event: pulled, from: []string{slack}, to: slack},
+	{event: pulled, from: []string{drained}, to: tensed, tenses: []Rule{Pull, Once, Eager}},
+	{event: pulled, from: []string{tensed}, to: tensed, tenses: []Rule{Pull, Eager}},
+	{event: pulled, from: []string{inDebt}, to: tensedInDebt, tenses: []Rule{Pull, Once}},
+	{event: pulled, from: []string{tensedInDebt}, to: tensedInDebt, tenses: []Rule{Pull}},
+
+	{event: writtenOff, from: states, to: tensed, tenses: []Rule{Pull, Once, Eager}},
+}
+
+// automata holds the table as FSMs. One weighs kilobytes and a process may serve
+// thousands of nodes, so a node keeps only its state, and borrows an FSM for each event.
+var automata = sync.Pool{New: func() any {
+	var events fsm.Events
+	for _, row := range table {
+		events = append(events, fsm.EventDesc{Name: row.event, Src: row.from, Dst: row.to})
+	}
+	return fsm.NewFSM(drained, events, nil)
+}}
+
+// next returns the state to which an event leads.
+func next(from, event string) string {
+	automaton := automata.Get().(*fsm.FSM)
+	defer automata.Put(automaton)
+	automaton.SetState(from)
+	// A context that can end would leave the FSM "in transition" for good.
+	err := automaton.Event(context.Background(), event)
+	if _, stayed := errors.AsType[fsm.NoTransitionError](err); err != nil && !stayed {
+		panic(fmt.Sprintf("statemachine: the table is incomplete: %v", err))
+	}
+	return automaton.Current()
+}
+
+// tenses reports whether an event in a state causes an output.
+func (r Rule) tenses(from, event string) bool {
+	for _, row := range table {
+		if row.event == event && slices.Contains(row.from, from) {
+			return slices.Contains(row.tenses, r)
 		}
 	}
-	anywhere := []string{start, slack, drained, tensed}
-	return fsm.Events{
-		{Name: filled, Src: anywhere, Dst: slack},
-		{Name: emptied, Src: anywhere, Dst: drained},
-		{Name: overdrawn, Src: anywhere, Dst: drained},
-		{Name: pulled, Src: []string{slack}, Dst: slack},
-		{Name: pulled, Src: []string{start, drained, tensed}, Dst: tensed},
-	}
+	return false
 }

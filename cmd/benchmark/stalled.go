@@ -44,7 +44,7 @@ func (c stalledCommand) Run(ctx context.Context, b *bench) error {
 			log, err := config.Dial(ctx)
 			return stalledLog{log}, err
 		},
-		Flow:     pipe.Flow{Routes: routes, Rule: statemachine.Pull, OutputStream: "stalled_" + b.node, OutputType: "Tensed"},
+		Fleet:    pipe.Fleet{Flow: pipe.Flow{Routes: routes, Rule: statemachine.Pull, OutputStream: "stalled_" + b.node, OutputType: "Tensed"}},
 		Junction: junction.Direct, Logger: slog.Default(),
 	}).Run(ctx)
 	return nil

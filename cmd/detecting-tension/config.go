@@ -34,7 +34,7 @@ func (configCommand) Run(_ context.Context, app *app) error {
 		return table.Flush()
 	}
 	flow := app.settings.Flow()
-	projection := flow.Routes.Projection("")
+	projection := flow.Projection()
 	fmt.Fprintln(table, "\nDERIVED\tNAME")
 	fmt.Fprintf(table, "projection\t%s\n", projection.Name)
 	fmt.Fprintf(table, "input stream\t%s\n", projection.Target)

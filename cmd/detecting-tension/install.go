@@ -39,7 +39,7 @@ func (c installCommand) Run(ctx context.Context, app *app) error {
 	if err := c.Staging.refuseUnused(); err != nil {
 		return err
 	}
-	projection := app.settings.Flow().Routes.Projection("")
+	projection := app.settings.Flow().Projection()
 	return app.administer(ctx, func(ctx context.Context, log eventlog.Log) error {
 		if err := projection.Install(ctx, log); err != nil {
 			return err

@@ -42,7 +42,7 @@ func (f stagingFlags) install(ctx context.Context, app *app) error {
 			return wrongCallf("%q is a system stream or a prefix: name one plain stream", name)
 		}
 	}
-	others := []string{staging.Requests, flow.OutputStream, flow.CheckpointStream(), flow.Routes.Projection("").Target}
+	others := []string{staging.Requests, flow.OutputStream, flow.CheckpointStream(), flow.Projection().Target}
 	if slices.Contains(others, staging.Target) || flow.Routes.Reads(staging.Target) {
 		return wrongCallf("--staging-input %q has another writer, and a projection must be its stream's only one", staging.Target)
 	}

@@ -25,7 +25,7 @@ Example:
 func (uninstallCommand) Uses() settings.Use { return installCommand{}.Uses() }
 
 func (c uninstallCommand) Run(ctx context.Context, app *app) error {
-	kind, uninstall := "junction of the service", app.settings.Flow().Routes.Projection("").Uninstall
+	kind, uninstall := "junction of the service", app.settings.Flow().Projection().Uninstall
 	if c.Staging {
 		kind, uninstall = "staging junction", projections.Staging{Node: app.settings.Node}.Uninstall
 	}

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 // answerWait is how long the store has for one step of a check.
@@ -50,7 +50,7 @@ type checking struct {
 	Checker
 	log      eventlog.Log
 	readsAll bool
-	counts   statemachine.Counts
+	counts   survey.Counts
 }
 
 // Check tells of each step as it is done, and reports whether none failed.
@@ -119,29 +119,38 @@ func (c *checking) connect(ctx context.Context) (_ Grade, _ string, err error) {
 }
 
 func (c *checking) upstream(ctx context.Context) (Grade, string, error) {
-	source, err := junction.New(c.Flow.Routes, c.Junction, nil).Open(ctx, c.log)
+	source, err := junction.New(c.Flow.Routes, c.Junction, c.Flow.Projection(), nil).Open(ctx, c.log)
 	if err != nil {
 		return Failed, "", err
 	}
 	if c.readsAll = source.ReadsAll(); c.readsAll {
 		return Passed, "this account may read $all", nil
 	}
-	_, _, err = eventlog.Last(ctx, c.log, c.Flow.Routes.Projection("").Target)
+	_, _, err = eventlog.Last(ctx, c.log, c.Flow.Projection().Target)
 	return Noted, "this account may not read $all, so the service goes without the guard, failover and true lag, and no route's matches can be counted here", err
 }
 
 func (c *checking) output(ctx context.Context) (Grade, string, error) {
-	run, err := pipe.New(c.Flow, nil).Resume(ctx, c.log)
+	fleet := pipe.Fleet{Flow: c.Flow}
+	stream := c.Flow.Output()
+	starts, err := pipe.ReadStarts(ctx, c.log)
 	if err != nil {
 		return Failed, "", err
 	}
-	c.counts = run.State().Counts
-	stream := c.Flow.Output()
+	checkpoints, err := fleet.ReadCheckpoints(ctx, c.log)
+	if err != nil {
+		return Failed, "", err
+	}
+	found, err := fleet.Inspect(ctx, c.log, stream.Node, starts, checkpoints)
+	if err != nil {
+		return Failed, "", err
+	}
+	c.counts = survey.Counts{Staged: found.From.Count.Staged, Released: found.From.Count.Released, Pulled: found.Tail.Last != nil}
 	next, err := c.log.Next(ctx, stream.Name)
 	if errors.Is(err, eventlog.ErrDenied) {
 		err = eventlog.Problemf("give this account the right to write it", "output stream %q: %w", stream.Name, eventlog.ErrDenied)
 	}
-	switch last := run.LastOutput(); {
+	switch last := cmp.Or(found.Tail.Last, found.Tail.LastStray); {
 	case next == 0:
 		return Passed, fmt.Sprintf("%q is empty, and will get every output that the history owes", stream.Name), err
 	case last != nil && last.Fingerprint != stream.Fingerprint:
@@ -160,7 +169,7 @@ func (c *checking) checkpoints(ctx context.Context) (Grade, string, error) {
 }
 
 func (c *checking) projection(ctx context.Context) (Grade, string, error) {
-	finding, err := c.Flow.Routes.Projection("").Inspect(ctx, c.log)
+	finding, err := c.Flow.Projection().Inspect(ctx, c.log)
 	switch {
 	case err != nil:
 		return Failed, "", err

@@ -53,7 +53,7 @@ func TestAnAccountThatMayNotReadAll(t *testing.T) {
 	assert.False(t, passed)
 	assert.Regexp(t, `FAIL +projection .* is not installed`, text)
 
-	require.NoError(t, w.Flow(pull).Routes.Projection("").Install(t.Context(), w.Log))
+	require.NoError(t, w.Flow(pull).Projection().Install(t.Context(), w.Log))
 	text, passed = w.check(dial, junction.Projection)
 	assert.True(t, passed, text)
 	assert.Contains(t, text, "without the guard, failover and true lag")

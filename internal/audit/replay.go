@@ -15,7 +15,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 // bufferSize is how much is written at a time.
@@ -24,7 +23,7 @@ const bufferSize = 256 << 10
 // Summary is what a replay has read and printed.
 type Summary struct {
 	Events, Pulls, Outputs uint64
-	statemachine.Counts
+	survey.Counts
 	// Unreadable events were not counted, since their route tests a body that is not a JSON object.
 	Unreadable uint64
 	// Hints come from the first events.
@@ -79,7 +78,7 @@ type replayer struct {
 }
 
 func newReplayer(flow pipe.Flow, out io.Writer) *replayer {
-	return &replayer{routes: flow.Routes, fold: flow.Fold(statemachine.Counts{}), seen: survey.New(flow.Routes), out: out}
+	return &replayer{routes: flow.Routes, fold: flow.Fold(pipe.State{}), seen: survey.New(flow.Routes), out: out}
 }
 
 // run folds the records, and calls reached with the position of each.
@@ -111,7 +110,8 @@ func (r *replayer) take(record *eventlog.Record) {
 	case input.Unreadable:
 		r.Unreadable++
 	}
-	if tensed, ok := r.fold.Apply(in); ok {
+	if outcome, _ := r.fold.Apply(&in); outcome.Tensed {
+		tensed := r.fold.Output(&in, outcome)
 		r.Outputs++
 		r.lines.Write(append(tensed.Body(), '\n'))
 	}
@@ -123,22 +123,23 @@ func (r *replayer) flush() error {
 }
 
 func (r *replayer) end(err error) (Summary, error) {
-	r.Counts, r.Hints = r.fold.Counts(), r.seen.Hints(r.fold.Counts())
+	r.Counts = survey.Counts{Staged: r.fold.Count().Staged, Released: r.fold.Count().Released, Pulled: r.Pulls > 0}
+	r.Hints = r.seen.Hints(r.Counts)
 	return r.Summary, cmp.Or(err, r.flush())
 }
 
 func (s Summary) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s: %d staged, %d released, %d pulled; %s; %d in transit at the end\n",
-		count(s.Events, "event"), s.Staged, s.Released, s.Pulls, count(s.Outputs, "output"), s.InTransit())
+		count(s.Events, "event"), s.Staged, s.Released, s.Pulls, count(s.Outputs, "output"), int64(s.Staged)-int64(s.Released))
 	text.WriteString(s.File.String())
 	if s.Unreadable > 0 {
 		fmt.Fprintf(&text, "%s not counted: a route tests the data, which is missing or not a JSON object\n", count(s.Unreadable, "event"))
-	} else if s.Counts == (statemachine.Counts{}) {
+	} else if s.Counts == (survey.Counts{}) {
 		text.WriteString("no event matched any route; `detecting-tension config` shows the routes\n")
 	}
 	for _, hint := range s.Hints {
-		if hint.Likely || s.Counts == (statemachine.Counts{}) {
+		if hint.Likely || s.Counts == (survey.Counts{}) {
 			fmt.Fprintf(&text, "hint: %v\n", hint.Problem)
 		}
 	}

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -10,7 +11,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 // stretch checks the outputs from the report's Next up to end, and moves Next past each that passes.
@@ -43,12 +43,11 @@ type walker struct {
 	*verifier
 	last *output.Recorded
 	// The next link is folded from these counts, at this position.
-	counts statemachine.Counts
+	counts pipe.State
 	origin eventlog.Position
 
 	// The fold and the subscription are kept from link to link, where they fit.
 	fold *pipe.Fold
-	rule output.Fingerprint
 	open func() iter.Seq2[eventlog.Record, error]
 	pull func() (eventlog.Record, error, bool)
 	stop func()
@@ -80,9 +79,9 @@ func (w *walker) close() {
 // settle makes an output the start of the next link. Counts carry over under
 // the same routes; after any other output the fold starts from the beginning.
 func (w *walker) settle(last *output.Recorded) {
-	w.last, w.counts, w.origin = last, statemachine.Counts{}, eventlog.Position{}
+	w.last, w.counts, w.origin = last, pipe.State{}, eventlog.Position{}
 	if last.Fingerprint.SameRoutes(w.stream.Fingerprint) {
-		w.counts, w.origin = pipe.CountsAt(last.Tensed), last.Cause.Position
+		w.counts, w.origin = pipe.StateAt(last.Tensed), last.Cause.Position
 	}
 	if w.origin != w.at {
 		w.close()
@@ -94,7 +93,7 @@ func (w *walker) floor() eventlog.Position {
 	if w.last == nil {
 		return eventlog.Position{}
 	}
-	return w.last.Covers()
+	return cmp.Or(w.last.Cause.Position, w.last.Position)
 }
 
 // refold is what upstream holds between an output and a later position.
@@ -110,9 +109,7 @@ type refold struct {
 
 // advance folds from the last output through a position, by the rule of a fingerprint.
 func (w *walker) advance(rule output.Fingerprint, through eventlog.Position) (r refold, err error) {
-	if w.rule != rule || w.fold.Counts() != w.counts {
-		w.rule, w.fold = rule, w.flows[rule].Fold(w.counts)
-	}
+	w.fold = w.flows[rule].Fold(w.counts)
 	if w.pull == nil {
 		w.pull, w.stop = iter.Pull2(w.open())
 	}
@@ -135,7 +132,8 @@ func (w *walker) advance(rule output.Fingerprint, through eventlog.Position) (r 
 		}
 		in, routed := w.flow.Routes.MatchOne(*record)
 		r.ended = routed && record.Position == through
-		if tensed, ok := w.fold.Apply(in); ok && tensed.Cause.After(floor) {
+		if outcome, _ := w.fold.Apply(&in); outcome.Tensed && in.Origin.After(floor) {
+			tensed := w.fold.Output(&in, outcome)
 			if r.outputs++; r.outputs == 1 {
 				r.first, r.since = tensed, in.Created
 			}
@@ -177,7 +175,7 @@ func (w *walker) refold(ctx context.Context, record eventlog.Record, got output.
 	case r.outputs == 0 || r.last.Cause.Position != got.Cause.Position:
 		difference = extra(record, "upstream is not tensed at its cause")
 	default:
-		difference = compare(record, w.stream.Encode(r.last))
+		difference = compare(record, w.stream.Encode(r.last.InFormatOf(got.Tensed), got.Revision))
 	}
 	if difference == nil {
 		if report.Verified++; got.Fingerprint != w.stream.Fingerprint {
@@ -187,8 +185,8 @@ func (w *walker) refold(ctx context.Context, record eventlog.Record, got output.
 	}
 	// A scavenge only takes inputs away. It cannot explain a refold that counts
 	// more than the output, nor one that counts the same and has the cause.
-	counts, want := w.fold.Counts(), pipe.CountsAt(got.Tensed)
-	if counts.Staged <= want.Staged && counts.Released <= want.Released && (counts != want || !r.ended) {
+	counts, want := w.fold.Count(), got.Tensed
+	if counts.Staged <= want.Staged && counts.Released <= want.Released && (counts.Staged != want.Staged || counts.Released != want.Released || !r.ended) {
 		if scavenged, err := w.horizon.after(ctx, w.origin); err != nil {
 			return err
 		} else if scavenged {

@@ -63,9 +63,15 @@ func Verify(ctx context.Context, log Store, flow pipe.Flow, options Options, pro
 
 func (v *verifier) run(ctx context.Context, options Options, report *Report) error {
 	// In this order, the stream has all that a checkpoint knows of, and the log all that the stream does.
-	reached, err := v.flow.Reached(ctx, v.log)
+	checkpoints, err := pipe.Fleet{Flow: v.flow}.ReadCheckpoints(ctx, v.log)
 	if err != nil {
 		return err
+	}
+	var reached eventlog.Position
+	for _, checkpoint := range checkpoints[v.stream.Node] {
+		if checkpoint.Fingerprint == v.stream.Fingerprint && checkpoint.Cursor.Position.After(reached) {
+			reached = checkpoint.Cursor.Position
+		}
 	}
 	last, err := v.lastOutput(ctx)
 	if err != nil {
@@ -152,7 +158,7 @@ func (v *verifier) stretches(ctx context.Context, options Options, end uint64, t
 	}
 	report.expire(min(first.Revision, end))
 	if report.Next > 0 && found {
-		v.progress.Total.Add(-int64(min(output.Decode(first).Covers().Commit, through.Commit)))
+		v.progress.Total.Add(-int64(min(cmp.Or(output.Decode(first).Cause.Position, first.Position).Commit, through.Commit)))
 	}
 	workers := max(options.Workers, 1)
 	length := cmp.Or(options.stretch, max(shortestStretch, (end-report.Next)/uint64(workers)/stretchesPerWorker+1))

@@ -59,7 +59,7 @@ func scavengeable(t *testing.T) (world, func()) {
 
 // start runs the real service.
 func (w world) start(flow pipe.Flow) (_ *supervisor.Supervisor, stop func()) {
-	service := supervisor.New(supervisor.Config{Dial: w.store.Dial, Flow: flow, Junction: junction.Direct, Logger: slog.New(slog.DiscardHandler)})
+	service := supervisor.New(supervisor.Config{Dial: w.store.Dial, Fleet: pipe.Fleet{Flow: flow}, Junction: junction.Direct, Logger: slog.New(slog.DiscardHandler)})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { service.Run(ctx) })
@@ -96,12 +96,12 @@ func (w world) verify(flow pipe.Flow) Report {
 func (w world) owed(flow pipe.Flow) (outputs []output.Tensed) {
 	head, err := eventlog.Head(w.t.Context(), w.Log)
 	require.NoError(w.t, err)
-	fold := flow.Fold(statemachine.Counts{})
+	fold := flow.Fold(pipe.State{})
 	for record, err := range eventlog.ReadAll(w.t.Context(), w.Log, eventlog.Position{}, head, flow.Routes.Prefixes()) {
 		require.NoError(w.t, err)
 		in, _ := flow.Routes.MatchOne(record)
-		if tensed, ok := fold.Apply(in); ok {
-			outputs = append(outputs, tensed)
+		if outcome, _ := fold.Apply(&in); outcome.Tensed {
+			outputs = append(outputs, fold.Output(&in, outcome))
 		}
 	}
 	return outputs
@@ -109,8 +109,10 @@ func (w world) owed(flow pipe.Flow) (outputs []output.Tensed) {
 
 func (w world) forge(flow pipe.Flow, outputs []output.Tensed, edit func([]eventlog.Event)) {
 	var events []eventlog.Event
-	for _, tensed := range outputs {
-		events = append(events, flow.Output().Encode(tensed))
+	next, err := w.Log.Next(w.t.Context(), flow.OutputStream)
+	require.NoError(w.t, err)
+	for i, tensed := range outputs {
+		events = append(events, flow.Output().Encode(tensed, next+uint64(i)))
 	}
 	if edit != nil {
 		edit(events)

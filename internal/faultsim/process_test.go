@@ -12,7 +12,6 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
-	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
@@ -52,7 +51,7 @@ func (w *world) newProcess(name string, r role, v version) *process {
 		mode = junction.Direct
 	}
 	p.Supervisor = supervisor.New(supervisor.Config{
-		Dial: p.dial, Flow: w.flows[v], Junction: mode, Logger: slog.New(slog.DiscardHandler), Watchers: []supervisor.Watcher{p},
+		Dial: p.dial, Fleet: pipe.Fleet{Flow: w.flows[v]}, Junction: mode, Logger: slog.New(slog.DiscardHandler), Watchers: []supervisor.Watcher{p},
 	})
 	return p
 }
@@ -165,15 +164,18 @@ func (p *process) Changed(status supervisor.Status) {
 	defer p.mu.Unlock()
 	// A process that cannot account for the outputs has not yet started on anybody's.
 	switch now := time.Now(); {
-	case strings.Contains(status.Cause, output.ErrUnaccounted.Error()) && !p.wrote.Load():
+	case strings.Contains(status.Cause, pipe.ErrUnaccounted.Error()) && !p.wrote.Load():
 		p.resumeAt = now.Add(time.Hour)
 	case status.State == supervisor.CatchingUp && p.resumeAt.IsZero(), status.State.Ready() && p.resumeAt.After(now):
 		p.resumeAt = now
 	}
 }
 
-// Flushed implements [supervisor.Watcher].
-func (p *process) Flushed(batch pipe.Batch) {
+// NodeChanged implements [supervisor.Watcher].
+func (*process) NodeChanged(supervisor.NodeSummary) {}
+
+// Reported implements [supervisor.Watcher].
+func (p *process) Reported(batch *pipe.Report) {
 	if len(batch.Outputs) > 0 {
 		p.wrote.Store(true)
 	}

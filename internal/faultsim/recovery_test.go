@@ -1,6 +1,7 @@
 package faultsim
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -8,7 +9,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
-	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
@@ -88,16 +88,16 @@ func (w *world) remedy(p *process, status supervisor.Status) func() bool {
 		}
 	}
 	switch {
-	case says(pipe.ErrReplaced) && w.overtaken(p):
+	case says(errors.New("has been replaced")) && w.overtaken(p):
 		return do("replaced", p.stop)
-	case says(output.ErrUnaccounted) && w.outputLost && w.upstreamLost:
+	case says(pipe.ErrUnaccounted) && w.outputLost && w.upstreamLost:
 		return do("outputs and upstream gone", nil)
-	case says(output.ErrUnaccounted) && w.outputLost && w.handedOver():
+	case says(pipe.ErrUnaccounted) && w.outputLost && w.handedOver():
 		return do("another's outputs gone", func() {
 			w.retain(outputStream, eventlog.Retention{}) // Or the event may expire before a replica has read it.
 			w.appendByHand(dice{})
 		})
-	case says(junction.ErrGap) && p.role == plain && w.gapped():
+	case says(junction.ErrLost) && p.role == plain && w.gapped():
 		return do("gap", func() { w.command(eventlog.Reset); w.install() })
 	case strings.Contains(status.Remedy, "detecting-tension install") && p.role == plain:
 		return do("projection", w.install)

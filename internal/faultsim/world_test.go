@@ -152,7 +152,7 @@ func (w *world) append(stream string, events ...eventlog.Event) {
 	w.must(err)
 }
 
-func (w *world) projection() projections.Definition { return w.flows[w.current].Routes.Projection("") }
+func (w *world) projection() projections.Definition { return w.flows[w.current].Projection() }
 
 // install is `detecting-tension install`. If it fails, a replica's status will ask for it again.
 func (w *world) install() {

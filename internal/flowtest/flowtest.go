@@ -56,12 +56,15 @@ func New(t testing.TB, store teststore.Store) *World {
 	var err error
 	w.start, err = eventlog.Head(t.Context(), w.Log)
 	require.NoError(t, err)
-	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), 5*time.Second)
-		defer cancel()
-		_, _ = w.Flow(statemachine.Pull).Routes.Projection("").Uninstall(ctx, w.Log) // The store may run none.
-	})
+	t.Cleanup(func() { w.Uninstall(w.Flow(statemachine.Pull)) })
 	return w
+}
+
+// Uninstall removes a flow's junctions, at the end of a test.
+func (w *World) Uninstall(flow pipe.Flow) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.T.Context()), 5*time.Second)
+	defer cancel()
+	_, _ = flow.Projection().Uninstall(ctx, w.Log) // The store may run none.
 }
 
 // Flow gives the default routes over the world's streams, and any more.
@@ -161,6 +164,14 @@ func (w *World) Want(rule statemachine.Rule) []string {
 		}
 	}
 	return lines
+}
+
+// LineAtLastPull is the line of an output with these counts, for the last event played.
+func (w *World) LineAtLastPull(staged, released int) string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	last := w.history[len(w.history)-1]
+	return line(last.stream, last.revision, staged, released)
 }
 
 func line(stream string, revision uint64, staged, released int) string {

@@ -3,7 +3,6 @@
 package processtest_test
 
 import (
-	"encoding/json"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/flowtest"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
@@ -181,11 +181,9 @@ func TestSIGTERMFlushes(t *testing.T) {
 			if s.terminate() > 3*time.Second || strings.Contains(s.log(), `"msg":"checking"`) {
 				return false
 			}
-			var checkpoint struct{ NextOutput int }
-			last, _, err := eventlog.Last(t.Context(), w.Log, w.Flow(statemachine.Pull).CheckpointStream())
+			checkpoints, err := pipe.Fleet{Flow: w.Flow(statemachine.Pull)}.ReadCheckpoints(t.Context(), w.Log)
 			require.NoError(t, err)
-			require.NoError(t, json.Unmarshal(last.Data, &checkpoint))
-			require.Len(t, w.Got(), checkpoint.NextOutput, "the last checkpoint covers every output")
+			require.Len(t, w.Got(), int(checkpoints[w.Node][0].NextOutput), "the last checkpoint covers every output")
 			flushes++
 			return flushes == 3
 		})

@@ -92,7 +92,7 @@ func (c Comparison) race(ctx context.Context, log eventlog.Log, contender *Conte
 		}
 	}
 	flow := pipe.Flow{Routes: routes, Rule: contender.Rule, OutputStream: output.StreamOf(node), OutputType: output.DefaultType}
-	service := supervisor.New(supervisor.Config{Dial: c.Dial, Flow: flow, Junction: c.Junction, Logger: c.Logger})
+	service := supervisor.New(supervisor.Config{Dial: c.Dial, Fleet: pipe.Fleet{Flow: flow}, Junction: c.Junction, Logger: c.Logger})
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)

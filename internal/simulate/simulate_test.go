@@ -15,6 +15,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/teststore"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
@@ -87,7 +88,7 @@ func TestClosedLoop(t *testing.T) {
 		t.Parallel()
 		w := flowtest.New(t, store)
 		flow := w.Flow(statemachine.Pull)
-		service := supervisor.New(supervisor.Config{Dial: store.Dial, Flow: flow, Junction: junction.Projection, Logger: slog.New(slog.DiscardHandler)})
+		service := supervisor.New(supervisor.Config{Dial: store.Dial, Fleet: pipe.Fleet{Flow: flow}, Junction: junction.Projection, Logger: slog.New(slog.DiscardHandler)})
 		ctx, stop := context.WithTimeout(t.Context(), flowtest.Patience)
 		var running sync.WaitGroup
 		defer running.Wait()

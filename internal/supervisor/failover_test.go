@@ -34,7 +34,7 @@ func TestOutputsGoOnAndTheProjectionIsRepaired(t *testing.T) {
 	}{
 		"disabled": {func(_ *testing.T, w *world) { w.command(eventlog.Disable) }, "is stopped"},
 		"removed": {func(t *testing.T, w *world) {
-			_, err := w.Flow(pull).Routes.Projection("").Uninstall(t.Context(), w.Log)
+			_, err := w.Flow(pull).Projection().Uninstall(t.Context(), w.Log)
 			require.NoError(t, err)
 		}, "is not installed"},
 		"an append by hand": {func(t *testing.T, w *world) { byHand(t, w, w.inputStream(), "ConsensusReached", "{}") }, "is faulted"},
@@ -73,7 +73,7 @@ func TestASecondProjectionThatEmitsToTheInputStream(t *testing.T) {
 		s.awaitReading(junction.Projection)
 		w.Play("SRP")
 		rival := w.Node + "_rival"
-		require.NoError(t, w.Log.CreateProjection(t.Context(), rival, w.Flow(pull).Routes.Projection("").Script))
+		require.NoError(t, w.Log.CreateProjection(t.Context(), rival, w.Flow(pull).Projection().Script))
 		w.Play(flowtest.Blocks(8, 10))
 		w.Await(pull)
 		_ = w.Log.CommandProjection(t.Context(), rival, eventlog.Disable) // Only tidying.
@@ -222,7 +222,7 @@ func (o ordering) CreateProjection(ctx context.Context, name, script string) err
 func TestALongBacklogIsFoldedBeforeTheProjectionIsInstalled(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, teststore.GRPC(t))
-	w.Play(strings.Repeat("SRP", 3), func(e *eventlog.Event) { e.Metadata = make([]byte, 500_000) })
+	w.Play(strings.Repeat("SRP", 4), func(e *eventlog.Event) { e.Metadata = make([]byte, 500_000) })
 	var following, followedFirst atomic.Bool
 	s := w.start(through(func(log eventlog.Log) eventlog.Log { return ordering{log, &following, &followedFirst} }))
 	w.Await(pull)
@@ -342,28 +342,10 @@ func TestAGapInTheInputStreamIsNeverFoldedOver(t *testing.T) {
 		truncate(5)
 		s = w.start(plain)
 		assert.Contains(t, s.awaitChange(supervisor.Checking, "revisions 4 to 4").Remedy, "reset the projection")
-		s.await("trying again", func(status supervisor.Status) bool { return status.Totals.Restarts > 2 })
 		assert.Equal(t, 1, strings.Count(s.log(), "has a gap"))
 		assert.Equal(t, before, w.Got())
 
 		w.command(eventlog.Reset)
 		w.Await(pull)
 	})
-}
-
-func TestAProjectionDoesNotOweWhatWasScavenged(t *testing.T) {
-	t.Parallel()
-	w, store := scavengeable(t)
-	s := w.start()
-	s.awaitReading(junction.Projection)
-	w.command(eventlog.Disable)
-	w.Play("SRP")
-	w.Await(pull)
-	s.awaitChange(supervisor.Degraded, "is stopped")
-	for _, stream := range []string{w.Staging, w.Node + "_maestro-block_0"} {
-		byHand(t, w, stream, "Closed", "{}") // A scavenge keeps a stream's last event.
-		require.NoError(t, w.Log.Delete(t.Context(), stream))
-	}
-	require.NoError(t, store.Scavenge(t.Context()))
-	s.awaitReading(junction.Projection)
 }

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/internal/flowtest"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/teststore"
@@ -43,6 +44,8 @@ type world struct {
 	*flowtest.World
 	t     *testing.T
 	store teststore.Store
+	// mode is the junction of a service that is given no other.
+	mode junction.Mode
 }
 
 // each runs a test on every store, side by side.
@@ -56,7 +59,7 @@ func each(t *testing.T, test func(t *testing.T, w *world)) {
 }
 
 func newWorld(t *testing.T, store teststore.Store) *world {
-	return &world{flowtest.New(t, store), t, store}
+	return &world{flowtest.New(t, store), t, store, junction.Projection}
 }
 
 // service is a supervisor under test, with what it has told.
@@ -82,7 +85,9 @@ func (s *service) Changed(status supervisor.Status) {
 	s.changes = append(s.changes, status)
 }
 
-func (s *service) Flushed(pipe.Batch) {}
+func (s *service) Reported(*pipe.Report) {}
+
+func (s *service) NodeChanged(supervisor.NodeSummary) {}
 
 func (s *service) log() string {
 	s.mu.Lock()
@@ -94,7 +99,9 @@ type option func(*supervisor.Config)
 
 func direct(config *supervisor.Config) { config.Junction = junction.Direct }
 
-func flow(f pipe.Flow) option { return func(config *supervisor.Config) { config.Flow = f } }
+func flow(f pipe.Flow) option {
+	return func(config *supervisor.Config) { config.Fleet = pipe.Fleet{Flow: f} }
+}
 
 // through puts a wrapper around each connection.
 func through(wrap func(eventlog.Log) eventlog.Log) option {
@@ -113,7 +120,7 @@ func through(wrap func(eventlog.Log) eventlog.Log) option {
 func (w *world) start(options ...option) *service {
 	s := &service{t: w.t}
 	config := supervisor.Config{
-		Dial: w.store.Dial, Flow: w.Flow(pull), Junction: junction.Projection,
+		Dial: w.store.Dial, Fleet: pipe.Fleet{Flow: w.Flow(pull)}, Junction: w.mode,
 		Logger: slog.New(slog.NewTextHandler(s, nil)), Watchers: []supervisor.Watcher{s},
 	}
 	for _, option := range options {
@@ -184,7 +191,7 @@ func (s *service) awaitNotice(cause, remedy string) {
 func (w *world) command(command eventlog.Command) {
 	w.t.Helper()
 	require.EventuallyWithT(w.t, func(t *assert.CollectT) {
-		require.NoError(t, w.Log.CommandProjection(w.t.Context(), w.Flow(pull).Routes.Projection("").Name, command))
+		require.NoError(t, w.Log.CommandProjection(w.t.Context(), w.Flow(pull).Projection().Name, command))
 	}, flowtest.Patience, 50*time.Millisecond)
 }
 
@@ -192,14 +199,25 @@ func (w *world) install() {
 	w.t.Helper()
 	ctx, cancel := context.WithTimeout(w.t.Context(), flowtest.Patience)
 	defer cancel()
-	require.NoError(w.t, w.Flow(pull).Routes.Projection("").Install(ctx, w.Log))
+	installed := w.Flow(pull)
+	w.t.Cleanup(func() { w.Uninstall(installed) })
+	require.NoError(w.t, installed.Projection().Install(ctx, w.Log))
 }
 
-func (w *world) inputStream() string { return w.Flow(pull).Routes.Projection("").Target }
+func (w *world) inputStream() string { return w.Flow(pull).Projection().Target }
 
 func (w *world) awaitInputs(n int) {
 	w.t.Helper()
 	require.Eventually(w.t, func() bool { return len(w.Records(w.inputStream())) >= n }, flowtest.Patience, 25*time.Millisecond)
+}
+
+// setInTransit does what `correct --in-transit` does.
+func (w *world) setInTransit(proposals uint64) {
+	w.t.Helper()
+	next, err := w.Log.Next(w.t.Context(), w.Output)
+	require.NoError(w.t, err)
+	correction := input.Correction{InTransit: proposals, Seen: input.StreamEnd{Stream: w.Output, Next: next}}
+	require.NoError(w.t, junction.SetInTransit(w.t.Context(), w.Log, w.Node, correction))
 }
 
 // plainAccount may neither read $all nor manage projections.

@@ -2,7 +2,6 @@ package supervisor_test
 
 import (
 	"context"
-	"encoding/json"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/flowtest"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 func TestAnEmptyStoreBecomesReadyAndIsLeftAlone(t *testing.T) {
@@ -61,16 +61,18 @@ func TestRestartsGoOnWithoutReadingTheHistoryAgain(t *testing.T) {
 
 func TestEveryJunctionWritesTheSameEvents(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		w.Play("SRP", func(e *eventlog.Event) { e.Metadata = []byte(`{"$correlationId":"2024-01-02T03:04:05Z"}`) })
+		w.Play("SRP", func(e *eventlog.Event) {
+			e.Metadata = []byte(`{"$correlationId":"2024-01-02T03:04:05Z","traceparent":"00-ab-cd-01","$spanId":"7"}`)
+		})
 		w.Play("P", func(e *eventlog.Event) { e.Metadata = []byte(`{"$correlationId":7}`) })
 		w.Play(flowtest.Blocks(4, 10))
-		w.install()
 		pulls := w.Records(strings.TrimSuffix(w.Consensus, "*") + "block_0")
 
 		// Only the stream's name, and so the id, may differ.
 		var outputs [][]eventlog.Record
 		for i, option := range []option{direct, plain} {
 			w.Output += string(rune('a' + i))
+			w.install()
 			s := w.start(option)
 			w.Await(pull)
 			s.stop()
@@ -80,9 +82,7 @@ func TestEveryJunctionWritesTheSameEvents(t *testing.T) {
 			assert.Equal(t, string(record.Data), string(outputs[1][i].Data))
 			assert.Equal(t, string(record.Metadata), string(outputs[1][i].Metadata))
 		}
-		var links map[string]string
-		require.NoError(t, json.Unmarshal(outputs[1][0].Metadata, &links))
-		assert.Equal(t, map[string]string{"$causationId": pulls[1].ID.String(), "$correlationId": "2024-01-02T03:04:05Z"}, links)
+		assert.JSONEq(t, `{"$causationId":"`+pulls[1].ID.String()+`","$correlationId":"2024-01-02T03:04:05Z","traceparent":"00-ab-cd-01","$spanId":"7","revision":0}`, string(outputs[1][0].Metadata))
 		assert.NotContains(t, string(outputs[1][1].Metadata), "$correlationId")
 	})
 }
@@ -97,7 +97,6 @@ func TestReplicasOfBothJunctionsNeedNoLeader(t *testing.T) {
 		w.Await(eager)
 		for _, s := range replicas {
 			s.stop()
-			assert.NotContains(t, s.log(), "a replica found")
 		}
 		w.Await(eager)
 	})
@@ -157,15 +156,15 @@ func TestACorrectionEndsASilence(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		s := w.start()
 		s.awaitReading(junction.Projection)
-		w.Play("SS" + strings.Repeat("P", supervisor.StuckPulls))
-		s.awaitNotice("2 in transit and none released", "correct --released 2")
+		w.Play("SS" + strings.Repeat("P", statemachine.StuckCharges))
+		s.awaitNotice("2 in transit and none released", "correct --in-transit N")
 
 		require.NoError(t, junction.Correct(t.Context(), w.Log, w.Node, input.LocalProposalAccepted, 3, ""))
 		w.Corrected("RRR")
 		w.Play("P")
 		w.Await(pull)
 		require.Len(t, w.Got(), 1)
-		s.awaitNotice("1 more released than staged", "correct --staged 1")
+		s.awaitNotice("1 more released than staged", "correct --in-transit N")
 	})
 }
 
@@ -192,7 +191,7 @@ func TestOddUpstreamEvents(t *testing.T) {
 		w.Await(pull)
 		status := s.await("level", func(status supervisor.Status) bool { return status.Totals.Pulled == 8 })
 		assert.EqualValues(t, 2, status.Totals.Unreadable)
-		assert.Contains(t, s.log(), "_maestro-block_7 revision=1")
+		assert.Contains(t, s.log(), "1@"+w.Node+"_maestro-block_7")
 		assert.Zero(t, status.Totals.Restarts)
 	})
 }

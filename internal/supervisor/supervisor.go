@@ -1,4 +1,4 @@
-// Package supervisor keeps one flow's pipeline running: it starts it when its
+// Package supervisor keeps a fleet's pipeline running: it starts it when its
 // dependencies are healthy, starts it again after any error, and keeps the status.
 package supervisor
 
@@ -13,10 +13,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
-	"github.com/detecting-tension/detecting-tension/healthcheck"
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
-	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
@@ -29,55 +27,52 @@ const (
 )
 
 const (
-	// checkLimit is how long one check may take.
-	checkLimit = 5 * time.Second
+	// checkTimeout is how long the store has for one check.
+	checkTimeout = 5 * time.Second
 	// The pause before another start doubles from the first to the last. A run
-	// that has lasted steady starts it afresh.
-	firstPause, lastPause = 50 * time.Millisecond, 2 * time.Second
-	steady                = 2 * time.Second
+	// that has lasted steadyRun starts it afresh.
+	firstRetryDelay = 50 * time.Millisecond
+	lastRetryDelay  = 2 * time.Second
+	steadyRun       = 2 * time.Second
 )
 
 // Config is what a supervisor needs.
 type Config struct {
 	Dial     eventlog.Dialer
-	Flow     pipe.Flow
+	Fleet    pipe.Fleet
+	Start    pipe.StartAt
+	Retain   uint64
 	Junction junction.Mode
 	Logger   *slog.Logger
 	Watchers []Watcher
 }
 
-// Supervisor runs one flow. Its methods may be called from any goroutine.
+// Supervisor runs one fleet. Its methods may be called from any goroutine.
 type Supervisor struct {
-	*tracker
-	dial     eventlog.Dialer
+	config   Config
+	tracker  *tracker
 	pipe     *pipe.Pipe
 	junction *junction.Junction
-	installs bool
 	hints    survey.Watch
 
 	control sync.Mutex
-	// held is closed once a suspension has taken effect, and is nil while none is asked for.
-	held chan struct{}
+	// suspended is closed once a suspension has taken effect, and is nil while none is asked for.
+	suspended chan struct{}
 	// interrupt ends the present spell of running or of being suspended.
 	interrupt context.CancelFunc
 }
 
 // New returns a supervisor that has not started.
 func New(config Config) *Supervisor {
-	stream := config.Flow.Output()
-	t := &tracker{logger: config.Logger, watchers: config.Watchers, status: Status{
-		Node: stream.Node, Rule: config.Flow.Rule, OutputStream: stream.Name, Fingerprint: stream.Fingerprint,
-		State: Checking, Since: time.Now(), Source: Source{Junction: config.Junction},
-	}}
-	checks := []string{checkStore, checkUpstream, checkOutput}
-	if config.Junction == junction.Projection {
-		checks, t.status.Source.Projection = append(checks, checkProjection), config.Flow.Routes.Projection("").Name
-	}
-	t.board = healthcheck.NewBoard(checks...)
+	t := newTracker(config)
+	flow := config.Fleet.Flow
 	return &Supervisor{
-		tracker: t, dial: config.Dial, installs: config.Junction == junction.Projection, interrupt: func() {},
-		pipe: pipe.New(config.Flow, t), junction: junction.New(config.Flow.Routes, config.Junction, t),
-		hints: survey.Watch{Routes: config.Flow.Routes},
+		config:    config,
+		tracker:   t,
+		pipe:      pipe.New(pipe.Config{Fleet: config.Fleet, Start: config.Start, Retain: config.Retain, Report: t.pipeReported}),
+		junction:  junction.New(flow.Routes, config.Junction, flow.Projection(), t.junctionReported),
+		hints:     survey.Watch{Routes: flow.Routes},
+		interrupt: func() {},
 	}
 }
 
@@ -85,123 +80,142 @@ func New(config Config) *Supervisor {
 // Nothing else ends it: a process that exits is restarted, and one that had
 // been replaced would then take the output stream back.
 func (s *Supervisor) Run(ctx context.Context) {
-	var announce sync.WaitGroup
-	defer announce.Wait()
-	announce.Go(func() {
+	var announcer sync.WaitGroup
+	defer announcer.Wait()
+	announcer.Go(func() {
 		<-ctx.Done()
-		s.enter(Stopping, nil)
+		s.tracker.fire(stops, nil)
 	})
 	for ctx.Err() == nil {
 		spell, interrupt := context.WithCancel(ctx)
 		s.control.Lock()
-		held := s.held
+		suspended := s.suspended
 		s.interrupt = interrupt
 		s.control.Unlock()
 
-		if held == nil {
-			s.enter(Checking, nil)
-			s.retry(spell, Checking, s.pump)
+		if suspended == nil {
+			s.tracker.fire(resumes, nil)
+			s.retry(spell, s.pump)
 		} else {
-			s.enter(Suspended, nil)
-			close(held)
-			s.retry(spell, Suspended, func(ctx context.Context, run *pipe.Run, source *junction.Source) error {
-				s.enter(Suspended, nil)
-				return run.Hold(ctx, source)
-			})
+			s.tracker.fire(suspends, nil)
+			close(suspended)
+			s.retry(spell, s.hold)
 		}
 		interrupt()
 	}
 }
 
-type work func(context.Context, *pipe.Run, *junction.Source) error
+// work is what is done on a connection, once the checks have passed.
+type work func(context.Context, *pipe.Run) error
 
-// retry does the work on one connection after another, and waits in the given state between them.
-func (s *Supervisor) retry(ctx context.Context, waiting State, do work) {
-	pauses := backoff.ExponentialBackOff{InitialInterval: firstPause, MaxInterval: lastPause, Multiplier: 2, RandomizationFactor: 0.3}
+// retry does the work on one connection after another.
+func (s *Supervisor) retry(ctx context.Context, do work) {
+	delays := backoff.ExponentialBackOff{InitialInterval: firstRetryDelay, MaxInterval: lastRetryDelay, Multiplier: 2, RandomizationFactor: 0.3}
 	for {
 		began := time.Now()
-		err := s.connect(ctx, do)
+		err := withRemedy(s.connect(ctx, do))
 		if ctx.Err() != nil {
 			return
 		}
 		if errors.Is(err, eventlog.ErrUnavailable) {
-			s.board.Record(checkStore, err)
+			s.tracker.board.Record(checkStore, err)
 		}
-		s.enter(waiting, err)
-		var least time.Duration
-		if lasted := time.Since(began); refusedMidway(err) {
-			least = min(lasted, time.Minute)
-		} else if lasted > steady {
-			pauses.Reset()
+		s.tracker.fire(failed, err)
+		if time.Since(began) > steadyRun {
+			delays.Reset()
 		}
-		select {
-		case <-ctx.Done():
+		if eventlog.Sleep(ctx, delays.NextBackOff()) != nil {
 			return
-		case <-time.After(max(least, pauses.NextBackOff())):
 		}
 	}
 }
 
-// refusedMidway is a refusal that no check finds: each attempt reads up to it again, which may take long.
-func refusedMidway(err error) bool {
-	return errors.Is(err, output.ErrUnaccounted) || errors.Is(err, junction.ErrGap)
+// withRemedy gives one to a store that has stopped answering, wherever that was noticed.
+func withRemedy(err error) error {
+	_, hasRemedy := errors.AsType[*eventlog.Problem](err)
+	isSilence := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, eventlog.ErrTimeout) || errors.Is(err, eventlog.ErrSilent)
+	if hasRemedy || !isSilence {
+		return err
+	}
+	return &eventlog.Problem{Cause: err, Remedy: "the service connects again; if this recurs, look at the network, and at the server's load and its log"}
 }
 
-// connect passes the checks in order, none of which writes, and then does the work.
+// connect passes the checks in order, and then does the work.
 func (s *Supervisor) connect(ctx context.Context, do work) error {
-	var (
-		log    eventlog.Log
-		source *junction.Source
-		run    *pipe.Run
-	)
-	err := s.board.Check(ctx, checkStore, checkLimit, func(ctx context.Context) (err error) {
-		log, err = s.dial(ctx)
+	board := s.tracker.board
+	var log eventlog.Log
+	err := board.Check(ctx, checkStore, checkTimeout, func(ctx context.Context) (err error) {
+		log, err = s.config.Dial(ctx)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	defer log.Close() //nolint:errcheck // The connection is given up either way.
-	err = s.board.Check(ctx, checkUpstream, checkLimit, func(ctx context.Context) (err error) {
+
+	var source *junction.Source
+	err = board.Check(ctx, checkUpstream, checkTimeout, func(ctx context.Context) (err error) {
 		source, err = s.junction.Open(ctx, log)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	err = s.board.Check(ctx, checkOutput, checkLimit, func(ctx context.Context) (err error) {
-		run, err = s.pipe.Resume(ctx, log)
-		return err
-	})
+	s.tracker.connected(source.ReadsAll())
+
+	// This has no limit as a whole, since it takes longer the more nodes there are.
+	run, err := s.pipe.Open(ctx, log, source)
+	if err != nil && ctx.Err() == nil {
+		board.Record(checkOutput, err)
+	}
 	if err != nil {
 		return err
 	}
-	s.resumed(run, source.ReadsAll())
-	if source.ReadsAll() {
-		defer s.hint(ctx, log)()
+	s.tracker.opened()
+	if source.ReadsAll() && s.config.Fleet.IsSingle() {
+		stopHints := s.startHints(ctx, log)
+		defer stopHints()
 	}
-	return do(ctx, run, source)
+	return do(ctx, run)
 }
 
-func (s *Supervisor) pump(ctx context.Context, run *pipe.Run, source *junction.Source) error {
-	if s.installs {
-		// While the last attempt's trouble stands, another adds nothing to the log.
-		if s.Status().Cause == "" {
-			s.enter(Installing, nil)
-		}
-		if err := source.Install(ctx, run.State().Cursor); err != nil {
-			s.board.Record(checkProjection, err)
-			return err
-		}
+func (s *Supervisor) pump(ctx context.Context, run *pipe.Run) error {
+	if err := run.AwaitNodes(ctx); err != nil {
+		return err
 	}
-	s.pumped()
-	err := run.Pump(ctx, source)
+	// While the last attempt's trouble stands, another adds nothing to the log.
+	if s.config.Junction == junction.Projection && s.Status().Cause == "" {
+		s.tracker.fire(installs, nil)
+	}
+	if err := run.Install(ctx); err != nil {
+		s.tracker.board.Record(checkProjection, err)
+		return err
+	}
+	s.tracker.pumping()
+	err := run.Pump(ctx)
 	if ctx.Err() == nil {
-		s.update(func(status *Status) { status.Totals.Restarts++ })
+		s.tracker.restarted()
 	} else if err != nil {
-		s.warn("the last flush failed, and the next start will make it up", explain(err))
+		s.tracker.warn("the last flush failed, and the next start will make it up", "", explain(err))
 	}
 	return err
+}
+
+func (s *Supervisor) hold(ctx context.Context, run *pipe.Run) error {
+	s.tracker.fire(suspends, nil) // The last connection's trouble is over.
+	return run.Hold(ctx)
+}
+
+// Status returns the status of the process, without touching the store.
+func (s *Supervisor) Status() Status { return s.tracker.Status() }
+
+// NodeStatus returns the status as a process of the node's own would give it, if the node is served.
+func (s *Supervisor) NodeStatus(node string) (Status, bool) { return s.tracker.NodeStatus(node) }
+
+// Nodes lists the nodes whose id holds the text, in any letter case: parked and
+// stuck ones first, and then by id. It returns at most limit of them, and how many there are.
+func (s *Supervisor) Nodes(search string, limit int) (nodes []NodeSummary, matches int) {
+	return s.tracker.Nodes(search, limit)
 }
 
 // ErrNotSuspended is a resume with nothing suspended.
@@ -211,14 +225,14 @@ var ErrNotSuspended = errors.New("the service is not suspended")
 // written; if the context ends first, the suspension still takes effect.
 func (s *Supervisor) Suspend(ctx context.Context) error {
 	s.control.Lock()
-	if s.held == nil {
-		s.held = make(chan struct{})
+	if s.suspended == nil {
+		s.suspended = make(chan struct{})
 		s.interrupt()
 	}
-	held := s.held
+	suspended := s.suspended
 	s.control.Unlock()
 	select {
-	case <-held:
+	case <-suspended:
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("waiting for the flush: %w", ctx.Err())
@@ -230,8 +244,8 @@ func (s *Supervisor) Resume() error {
 	s.control.Lock()
 	defer s.control.Unlock()
 	select {
-	case <-s.held:
-		s.held = nil
+	case <-s.suspended:
+		s.suspended = nil
 		s.interrupt()
 		return nil
 	default:

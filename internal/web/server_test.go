@@ -41,7 +41,7 @@ func start(t *testing.T, dial eventlog.Dialer, flow pipe.Flow, token string) ser
 	t.Helper()
 	logger := slog.New(slog.DiscardHandler)
 	server := web.New(token, "v1.2.3", logger)
-	flowing := supervisor.New(supervisor.Config{Dial: dial, Flow: flow, Junction: junction.Direct, Logger: logger, Watchers: server.Watchers()})
+	flowing := supervisor.New(supervisor.Config{Dial: dial, Fleet: pipe.Fleet{Flow: flow}, Junction: junction.Direct, Logger: logger, Watchers: server.Watchers()})
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	running, stopFlow := context.WithCancel(t.Context())
@@ -210,7 +210,7 @@ func TestAReplacedProcessIsLiveAndNotReady(t *testing.T) {
 	fresh.await("/status", `"outputs":1`)
 	world.Play("P")
 
-	old.await("/status", pipe.ErrReplaced.Error())
+	old.await("/status", "has been replaced")
 	assert.Equal(t, 200, old.code("GET", "/livez", ""))
 	assert.Equal(t, 503, old.code("GET", "/readyz", ""))
 	assert.Equal(t, 200, fresh.code("GET", "/readyz", ""))

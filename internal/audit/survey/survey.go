@@ -11,7 +11,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/junction"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 const (
@@ -141,15 +140,21 @@ type Hint struct {
 	Likely bool
 }
 
+// Counts is what a flow has counted.
+type Counts struct {
+	Staged, Released uint64
+	Pulled           bool
+}
+
 // Seen reports whether counts include an input of the kind.
-func Seen(counts statemachine.Counts, kind input.Kind) bool {
+func Seen(counts Counts, kind input.Kind) bool {
 	return kind == input.LocalProposalStaged && counts.Staged > 0 ||
 		kind == input.LocalProposalAccepted && counts.Released > 0 ||
 		kind == input.ConsensusReached && counts.Pulled
 }
 
 // Hints returns those for the kinds of input that neither the survey nor the service's counts have.
-func (s *Survey) Hints(counts statemachine.Counts) []Hint {
+func (s *Survey) Hints(counts Counts) []Hint {
 	var hints []Hint
 	for _, route := range s.Routes {
 		if Seen(counts, route.Input) || s.matched(route.Input) {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 // history is a log whose events are written as "STREAM TYPE [PROPOSER]".
@@ -54,13 +53,13 @@ func TestHints(t *testing.T) {
 	blocks := slices.Repeat([]string{"block-1 ProposalAccepted n2", "block-1 ConsensusReached"}, overdue)
 	for name, test := range map[string]struct {
 		events []string
-		counts statemachine.Counts
+		counts Counts
 		want   []string
 	}{
 		"empty":                                  {},
 		"healthy beside another program's input": {events: append([]string{staged, "block-1 ProposalAccepted n1", "old_input LocalProposalAccepted"}, blocks...)},
 		"the service's own streams":              {events: []string{"detecting_tension_input-n2-1234 ConsensusReached", "detecting_tension_corrections-n2 LocalProposalStaged"}},
-		"quiet of late":                          {events: append([]string{"other LocalProposalStaged"}, blocks...), counts: statemachine.Counts{Staged: 1, Released: 1}},
+		"quiet of late":                          {events: append([]string{"other LocalProposalStaged"}, blocks...), counts: Counts{Staged: 1, Released: 1}},
 		"a new node in a shared store":           {events: append([]string{"staging-n2 LocalProposalStaged"}, blocks...), want: []string{`^false .*"staging-n2"`, `^false .*seen are "n2";`}},
 		"a first proposal on its way":            {events: append(slices.Clone(blocks), staged), want: []string{`^false .*seen are "n2";`}},
 		"the wrong id":                           {events: append([]string{staged}, blocks...), want: []string{`^true .*id "n1" in byProposer.proposerId; the ids seen are "n2";`}},
@@ -87,13 +86,13 @@ func TestHints(t *testing.T) {
 }
 
 type service struct {
-	counts  statemachine.Counts
+	counts  Counts
 	noticed int
 }
 
-func (s *service) Counted() (statemachine.Counts, bool) { return s.counts, true }
-func (s *service) Noticed(error)                        { s.noticed++ }
-func (s *service) Withdrawn(error)                      { s.noticed-- }
+func (s *service) Counted() (Counts, bool) { return s.counts, true }
+func (s *service) Noticed(error)           { s.noticed++ }
+func (s *service) Withdrawn(error)         { s.noticed-- }
 
 func TestWatchSurveysAnIdleStoreOnceAndAHealthyFlowNever(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -104,7 +103,7 @@ func TestWatchSurveysAnIdleStoreOnceAndAHealthyFlowNever(t *testing.T) {
 		assert.Equal(t, 1, told.noticed)
 		assert.EqualValues(t, 1, log.surveys.Load())
 
-		log.events, told.counts = append(log.events, "block-1 ConsensusReached"), statemachine.Counts{Staged: 1, Released: 1, Pulled: true}
+		log.events, told.counts = append(log.events, "block-1 ConsensusReached"), Counts{Staged: 1, Released: 1, Pulled: true}
 		watch.Run(t.Context(), log, told)
 		assert.Zero(t, told.noticed)
 		assert.EqualValues(t, 1, log.surveys.Load())

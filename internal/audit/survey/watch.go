@@ -8,7 +8,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/junction"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 // Service is what a [Watch] gives its hints to.
 type Service interface {
 	// Counted returns what the service has counted, and whether it has caught up.
-	Counted() (counts statemachine.Counts, level bool)
+	Counted() (counts Counts, level bool)
 	Noticed(hint error)
 	// Withdrawn tells of a hint that no longer holds.
 	Withdrawn(hint error)
@@ -78,7 +77,7 @@ func (w *Watch) Run(ctx context.Context, log eventlog.AllReader, service Service
 }
 
 // look surveys the store, unless it has stood still. A failure gives no hints: the pipeline tells of those itself.
-func (w *Watch) look(ctx context.Context, log eventlog.AllReader, counts statemachine.Counts) []Hint {
+func (w *Watch) look(ctx context.Context, log eventlog.AllReader, counts Counts) []Hint {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	w.due = time.Now().Add(max(w.pause, firstPause))

@@ -66,10 +66,10 @@ func TestTable(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, client.Table(&out, []client.Answer{
 		{Address: "a:1", Status: &supervisor.Status{
-			Node: "n1", State: supervisor.Degraded, Source: supervisor.Source{Reading: "direct"}, InTransit: 2,
+			Node: "n1", State: supervisor.Degraded, Source: supervisor.Source{Reading: "direct"}, Count: supervisor.Count{InTransit: 2},
 			LagSeconds: new(0.0123), LastTensed: &supervisor.Output{At: now.Add(-3 * time.Second)},
 			Explanation: supervisor.Explanation{Cause: "it faulted", Remedy: "mend it"},
-			Notices:     []supervisor.Explanation{{Cause: "stream \x1b[2J\t is odd"}},
+			Notices:     []supervisor.Notice{{Explanation: supervisor.Explanation{Cause: "stream \x1b[2J\t is odd"}}},
 		}},
 		{Address: "b:1", Status: &supervisor.Status{Node: "n2", State: supervisor.Checking}},
 		{Address: "c:1", Error: "refused"},

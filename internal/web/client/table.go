@@ -49,7 +49,7 @@ func Table(w io.Writer, answers []Answer, now time.Time) error {
 		rows = append(rows, strings.Join(cells, "\t"))
 		note(cmp.Or(a.Explanation, supervisor.Explanation{Cause: a.Source.Why}))
 		for _, notice := range a.Notices {
-			note(notice)
+			note(notice.Explanation)
 		}
 	}
 	if _, err := fmt.Fprintln(table, strings.Join(append(rows, notes...), "\n")); err != nil {

@@ -92,19 +92,23 @@ func (f *Feed) Changed(status supervisor.Status) {
 	}
 }
 
-// Flushed implements [supervisor.Watcher].
-func (f *Feed) Flushed(batch pipe.Batch) {
+// NodeChanged implements [supervisor.Watcher].
+func (*Feed) NodeChanged(supervisor.NodeSummary) {}
+
+// Reported implements [supervisor.Watcher].
+func (f *Feed) Reported(report *pipe.Report) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.clients == 0 || len(batch.Inputs) == 0 {
+	if f.clients == 0 {
 		return
 	}
-	now, events := time.Now(), make([]event, 0, len(batch.Inputs)+len(batch.Outputs))
-	for in, caused := range batch.All() {
-		events = append(events, event{input: Input{in.Kind, in.Origin, in.Created, in.InTransit, in.Tensed}})
-		if caused != nil {
-			events = append(events, event{output: &supervisor.Output{Tensed: *caused, At: now}})
-		}
+	now := time.Now()
+	events := make([]event, 0, len(report.Inputs)+len(report.Outputs))
+	for _, in := range report.Inputs {
+		events = append(events, event{input: Input{in.Input.Kind, in.Input.Origin, in.Input.Created, in.InTransit, in.Tensed}})
+	}
+	for _, written := range report.Outputs {
+		events = append(events, event{output: &supervisor.Output{Tensed: *written.Tensed, At: now}})
 	}
 	f.put(events)
 }

@@ -44,12 +44,12 @@ func serve(t testing.TB) (feed *Feed, listen func(query string) listener) {
 }
 
 // pulls are numbered by their revisions.
-func pulls(from, n int) pipe.Batch {
-	batch := pipe.Batch{Inputs: make([]pipe.Folded, n)}
+func pulls(from, n int) *pipe.Report {
+	batch := &pipe.Report{Inputs: make([]pipe.Folded, n)}
 	for i := range batch.Inputs {
 		at := uint64(from + i)
 		origin := eventlog.Locator{Stream: "a\n\nevent: b", Revision: at, Position: eventlog.Position{Commit: at + 1}}
-		batch.Inputs[i].Input = input.Input{Kind: input.ConsensusReached, Origin: origin, Created: time.Now()}
+		batch.Inputs[i].Input = &input.Input{Kind: input.ConsensusReached, Origin: origin, Created: time.Now()}
 	}
 	return batch
 }
@@ -80,16 +80,16 @@ func account(t *testing.T, body io.Reader, total uint64) (missed uint64) {
 func TestABurstThatFitsTheRingIsSentWhole(t *testing.T) {
 	feed, listen := serve(t)
 	client := listen("")
-	feed.Flushed(pulls(0, kept))
+	feed.Reported(pulls(0, kept))
 	assert.Zero(t, account(t, client.Body, kept))
 }
 
 func TestAStalledClientHoldsUpNothingAndIsToldWhatItMissed(t *testing.T) {
 	feed, listen := serve(t)
 	client := listen("")
-	feed.Flushed(pulls(0, 100))
+	feed.Reported(pulls(0, 100))
 	for from := 100; from < 100+5*kept; from += kept + kept/4 {
-		feed.Flushed(pulls(from, kept+kept/4))
+		feed.Reported(pulls(from, kept+kept/4))
 	}
 	assert.GreaterOrEqual(t, account(t, client.Body, 100+5*kept), uint64(kept))
 }
@@ -97,7 +97,7 @@ func TestAStalledClientHoldsUpNothingAndIsToldWhatItMissed(t *testing.T) {
 func TestNewestSkipsAhead(t *testing.T) {
 	feed, listen := serve(t)
 	client := listen("?newest=10")
-	feed.Flushed(pulls(0, 1000))
+	feed.Reported(pulls(0, 1000))
 	assert.Equal(t, uint64(990), account(t, client.Body, 1000))
 	for _, bad := range []string{"0", "-1", "many"} {
 		assert.Equal(t, http.StatusBadRequest, listen("?newest="+bad).StatusCode)
@@ -119,9 +119,9 @@ func TestClientsAreCapped(t *testing.T) {
 func TestNothingIsKeptWhileNobodyListens(t *testing.T) {
 	feed, batch := New(), pulls(0, 1000)
 	feed.join()
-	feed.Flushed(batch)
+	feed.Reported(batch)
 	feed.leave()
-	feed.Flushed(batch)
+	feed.Reported(batch)
 	feed.Changed(supervisor.Status{})
 	assert.Nil(t, feed.ring)
 	assert.Equal(t, uint64(1000), feed.next)
@@ -132,7 +132,7 @@ func TestNothingIsKeptWhileNobodyListens(t *testing.T) {
 func BenchmarkFeed(b *testing.B) {
 	batch := pulls(0, 1000)
 	for i := 0; i < len(batch.Inputs); i += 10 {
-		batch.Outputs = append(batch.Outputs, output.Tensed{Tag: output.DefaultType, Cause: batch.Inputs[i].Origin})
+		batch.Outputs = append(batch.Outputs, pipe.Written{Tensed: &output.Tensed{Tag: output.DefaultType, Cause: batch.Inputs[i].Input.Origin}})
 	}
 	for name, clients := range map[string]int{"nobody": 0, "one": 1, "hundred": 100} {
 		b.Run(name, func(b *testing.B) {
@@ -154,7 +154,7 @@ func BenchmarkFeed(b *testing.B) {
 			var held []time.Duration
 			for tick := time.Tick(10 * time.Millisecond); b.Loop(); <-tick {
 				began := time.Now()
-				feed.Flushed(batch)
+				feed.Reported(batch)
 				held = append(held, time.Since(began))
 			}
 			slices.Sort(held)

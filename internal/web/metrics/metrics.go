@@ -23,8 +23,6 @@ const prefix = "tension_"
 type Metrics struct {
 	version string
 	delay   prometheus.Histogram
-	// live is whether the run was level before this batch. The supervisor's lock guards it.
-	live bool
 }
 
 // New returns metrics with nothing observed.
@@ -37,21 +35,18 @@ func New(version string) *Metrics {
 }
 
 // Changed implements [supervisor.Watcher].
-func (m *Metrics) Changed(status supervisor.Status) {
-	m.live = m.live && status.State != supervisor.CatchingUp
-}
+func (*Metrics) Changed(supervisor.Status) {}
 
-// Flushed implements [supervisor.Watcher].
-func (m *Metrics) Flushed(batch pipe.Batch) {
-	if m.live && len(batch.Outputs) > 0 {
-		now := time.Now()
-		for in, caused := range batch.All() {
-			if caused != nil {
-				m.delay.Observe(max(0, now.Sub(in.Created).Seconds())) // The store's clock may be ahead.
-			}
+// NodeChanged implements [supervisor.Watcher].
+func (*Metrics) NodeChanged(supervisor.NodeSummary) {}
+
+// Reported implements [supervisor.Watcher].
+func (m *Metrics) Reported(report *pipe.Report) {
+	for _, written := range report.Outputs {
+		if written.Live {
+			m.delay.Observe(max(0, time.Since(written.CausedAt).Seconds())) // The store's clock may be ahead.
 		}
 	}
-	m.live = batch.Level
 }
 
 // Handler serves the metrics of the service and of the Go runtime.

@@ -63,8 +63,11 @@ func New(url string, logger *slog.Logger) *Notifier {
 	}
 }
 
-// Flushed implements [supervisor.Watcher].
-func (*Notifier) Flushed(pipe.Batch) {}
+// NodeChanged implements [supervisor.Watcher].
+func (*Notifier) NodeChanged(supervisor.NodeSummary) {}
+
+// Reported implements [supervisor.Watcher].
+func (*Notifier) Reported(*pipe.Report) {}
 
 // Changed implements [supervisor.Watcher].
 func (n *Notifier) Changed(status supervisor.Status) {

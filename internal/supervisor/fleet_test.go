@@ -1,0 +1,212 @@
+package supervisor_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/flowtest"
+	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/internal/teststore"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/pipe"
+	"github.com/detecting-tension/detecting-tension/statemachine"
+)
+
+// fleetWorld is several nodes that share a consensus. A node's id is the world's, and one letter.
+type fleetWorld struct {
+	*world
+	fleet pipe.Fleet
+}
+
+func eachFleet(t *testing.T, rule statemachine.Rule, test func(*testing.T, *fleetWorld)) {
+	t.Helper()
+	t.Parallel()
+	for _, mode := range []junction.Mode{junction.Projection, junction.Direct} {
+		t.Run(string(mode), func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, teststore.Serve(t))
+			w.mode = mode
+			routes, err := junction.NewFleetTable(junction.DefaultRoutes([]string{w.Staging + "-{node}"}, []string{w.Node + "_blocks"}))
+			require.NoError(t, err)
+			template := pipe.Flow{Routes: routes, Rule: rule, OutputStream: w.Output + "-{node}", OutputType: "Tensed"}
+			t.Cleanup(func() { w.Uninstall(template) })
+			test(t, &fleetWorld{world: w, fleet: pipe.Fleet{Flow: template, AllNodes: true}})
+		})
+	}
+}
+
+func serving(fleet pipe.Fleet) option {
+	return func(config *supervisor.Config) { config.Fleet = fleet }
+}
+
+// play takes words such as "Sa Ra P": node a stages, its proposal is accepted, and the consensus pulls.
+func (w *fleetWorld) play(words string) {
+	for word := range strings.FieldsSeq(words) {
+		node := w.Node + word[1:]
+		switch word[0] {
+		case 'S':
+			byHand(w.t, w.world, w.Staging+"-"+node, "LocalProposalStaged", "{}")
+		case 'H':
+			byHand(w.t, w.world, w.Staging+"-"+node, "Hello", "{}")
+		case 'R':
+			byHand(w.t, w.world, w.Node+"_blocks", "ProposalAccepted", fmt.Sprintf(`{"byProposer":{"proposerId":%q}}`, node))
+		case 'P':
+			byHand(w.t, w.world, w.Node+"_blocks", "ConsensusReached", "{}")
+		}
+	}
+}
+
+func (w *fleetWorld) outputOf(letter string) string { return w.Output + "-" + w.Node + letter }
+
+// await waits until a node's outputs are these, each as the number of its pull and its counts.
+func (w *fleetWorld) await(letter string, want ...string) {
+	w.t.Helper()
+	pulls := map[uint64]int{}
+	for _, record := range w.Records(w.Node + "_blocks") {
+		if record.Type == "ConsensusReached" {
+			pulls[record.Revision] = len(pulls) + 1
+		}
+	}
+	var got []string
+	assert.Eventually(w.t, func() bool {
+		got = nil
+		for _, record := range w.Records(w.outputOf(letter)) {
+			var body struct {
+				Staged, Released int
+				Cause            struct{ Revision uint64 }
+			}
+			if json.Unmarshal(record.Data, &body) == nil && record.Type == "Tensed" {
+				got = append(got, fmt.Sprintf("P%d %d-%d", pulls[body.Cause.Revision], body.Staged, body.Released))
+			}
+		}
+		return len(got) >= len(want)
+	}, flowtest.Patience, 25*time.Millisecond)
+	require.Equal(w.t, want, got, "node %s", letter)
+}
+
+func TestANodeBeginsAtItsFirstEventWithTheCountThatItsOwnProcessWouldHave(t *testing.T) {
+	eachFleet(t, pull, func(_ *testing.T, w *fleetWorld) {
+		s := w.start(serving(w.fleet))
+		w.play("P Sa P Ra Rb Rx P")
+		w.await("a", "P3 1-1")
+		s.stop()
+
+		// b was released before it was staged, and c only says hello.
+		w.play("Sb Hc P")
+		s = w.start(serving(w.fleet))
+		w.play("Sa P")
+		w.await("a", "P3 1-1", "P4 1-1")
+		w.await("b", "P4 1-1", "P5 1-1")
+		w.await("c", "P4 0-0", "P5 0-0")
+		s.await("serving three", func(status supervisor.Status) bool { return status.Fleet.Running == 3 && status.Fleet.Nodes == 3 })
+		w.await("x")
+	})
+}
+
+func TestAnIdleNodeIsTensedOnce(t *testing.T) {
+	eachFleet(t, statemachine.Once, func(_ *testing.T, w *fleetWorld) {
+		s := w.start(serving(w.fleet))
+		w.play("Sa Sb Ra P P Rb P P")
+		w.await("b", "P3 1-1")
+		s.stop()
+		w.start(serving(w.fleet))
+		w.play("P Sa P Ra Sb Rb P P")
+		w.await("b", "P3 1-1", "P7 2-2")
+		w.await("a", "P1 1-1", "P7 2-2")
+	})
+}
+
+func TestARefusalParksOneNode(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		require.NoError(t, w.Log.Tombstone(t.Context(), w.outputOf("a")))
+		s := w.start(serving(w.fleet))
+		w.play("Sa Sb Ra Rb P H\x01")
+		s.awaitNotice("tombstoned", "--output-stream")
+		s.awaitNotice("is not served", "rename")
+		w.play("P")
+		w.await("b", "P1 1-1", "P2 1-1")
+
+		status := s.await("ready", func(status supervisor.Status) bool { return status.State.Ready() })
+		assert.Equal(t, 1, status.Fleet.Parked)
+		nodes, _ := s.Nodes("", 10)
+		assert.Equal(t, []supervisor.State{supervisor.Parked, supervisor.Running}, []supervisor.State{nodes[0].State, nodes[1].State})
+	})
+}
+
+func TestANodeMovesIntoTheFleetAndBack(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		own, err := w.fleet.NodeFlow(w.Node + "a")
+		require.NoError(t, err)
+		s := w.start(flow(own), direct)
+		w.play("P Sa Ra P Sa P")
+		w.await("a", "P1 0-0", "P2 1-1")
+		s.stop()
+
+		w.play("Ra P")
+		s = w.start(serving(w.fleet))
+		w.await("a", "P1 0-0", "P2 1-1", "P4 2-2")
+		s.stop()
+
+		w.play("P")
+		w.start(flow(own), direct)
+		w.await("a", "P1 0-0", "P2 1-1", "P4 2-2", "P5 2-2")
+	})
+}
+
+func TestShardsAndNamedNodesMayOverlap(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		var shards []*service
+		for index := range uint32(2) {
+			shard := w.fleet
+			shard.Shard = pipe.Shard{Index: index, Count: 2}
+			shards = append(shards, w.start(serving(shard)))
+		}
+		w.start(serving(pipe.Fleet{Flow: w.fleet.Flow, Nodes: []string{w.Node + "a", w.Node + "b"}}))
+		letters := strings.Split("abcdef", "")
+		for _, letter := range letters {
+			w.play("S" + letter + " R" + letter)
+		}
+		w.play("P P")
+		for _, letter := range letters {
+			w.await(letter, "P1 1-1", "P2 1-1")
+		}
+		assert.Eventually(t, func() bool {
+			return shards[0].Status().Fleet.Nodes+shards[1].Status().Fleet.Nodes == len(letters)
+		}, flowtest.Patience, 25*time.Millisecond)
+	})
+}
+
+func TestANodeThatIsFarBehindCatchesUpBesideTheOthers(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		named := pipe.Fleet{Flow: w.fleet.Flow, Nodes: []string{w.Node + "a", w.Node + "b"}}
+		w.play("Sb Rb P")
+		s := w.start(serving(named))
+		w.await("b", "P1 1-1")
+		s.stop()
+		for range 5 {
+			_, err := w.Log.Append(t.Context(), w.Node+"_filler", eventlog.Any, eventlog.Event{ID: uuid.New(), Type: "Filler", Data: make([]byte, 1_000_000)})
+			require.NoError(t, err)
+		}
+		w.play("P")
+		s = w.start(serving(pipe.Fleet{Flow: w.fleet.Flow, Nodes: named.Nodes[:1]}))
+		w.await("a", "P1 0-0", "P2 0-0")
+		s.stop()
+
+		// a goes on from the head, b from 5 MB before it, and c from the beginning.
+		named.Nodes = append(named.Nodes, w.Node+"c")
+		s = w.start(serving(named))
+		s.await("caught up", func(status supervisor.Status) bool { return status.Fleet.Running == 3 })
+		w.play("Sa P")
+		w.await("a", "P1 0-0", "P2 0-0")
+		w.await("b", "P1 1-1", "P2 1-1", "P3 1-1")
+		w.await("c", "P1 0-0", "P2 0-0", "P3 0-0")
+	})
+}

@@ -1,0 +1,233 @@
+package junction
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/projections"
+)
+
+// Mode names one of the two sources of the same inputs.
+type Mode string
+
+const (
+	// Projection reads the input stream, which the JavaScript junction fills.
+	Projection Mode = "projection"
+	// Direct reads $all, filtered by the server.
+	Direct Mode = "direct"
+)
+
+// Report is the state of a running source.
+type Report struct {
+	// Reading is where the inputs come from now.
+	Reading Mode
+	// Why says why that is not the projection, if it should be.
+	Why error
+	// Degraded is a projection that is broken, and not just behind.
+	Degraded bool
+	// Projection is the server's word for its state, if it gave one.
+	Projection string
+}
+
+// Junction is a table's source of inputs over the life of a process, which
+// opens one [Source] at a time.
+type Junction struct {
+	table      *Table
+	mode       Mode
+	projection projections.Definition
+	report     func(Report)
+	// installed is set once the projection has run, and retired once the others of its
+	// family have been disabled. A process does that only once, so two versions never fight.
+	installed, retired atomic.Bool
+}
+
+// New returns a junction that reads in the given mode where it can. report is
+// told its state, changed or not, on any goroutine, and must not block.
+func New(table *Table, mode Mode, projection projections.Definition, report func(Report)) *Junction {
+	return &Junction{table: table, mode: mode, projection: projection, report: report}
+}
+
+// Source is a junction on one connection. Its methods may be called from any
+// goroutine, and [Source.Run] several times at once.
+type Source struct {
+	junction *Junction
+	log      eventlog.Log
+	table    *Table
+	// projection may begin at a start point, unlike the junction's.
+	projection projections.Definition
+	// readsAll is an account that may read $all.
+	readsAll bool
+	// head is the end of the log at the opening.
+	head eventlog.Position
+	// keeper is nil unless both the projection and upstream are read.
+	keeper *keeper
+	// caughtUp is closed once a Run has caught up.
+	caughtUp     chan struct{}
+	markCaughtUp func()
+}
+
+// Open finds out what the connection's account may read.
+func (j *Junction) Open(ctx context.Context, log eventlog.Log) (*Source, error) {
+	source := &Source{junction: j, log: log, table: j.table, projection: j.projection, caughtUp: make(chan struct{})}
+	source.markCaughtUp = sync.OnceFunc(func() { close(source.caughtUp) })
+
+	head, err := eventlog.Head(ctx, log)
+	if errors.Is(err, eventlog.ErrDenied) {
+		return source, source.checkInputStream(ctx, err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading $all: %w", err)
+	}
+	source.readsAll = true
+	source.head = head
+	if j.mode == Projection {
+		source.keeper = &keeper{source: source}
+	}
+	return source, nil
+}
+
+// checkInputStream is for an account that has been denied $all.
+func (s *Source) checkInputStream(ctx context.Context, denied error) error {
+	if s.junction.mode == Direct {
+		return eventlog.Problemf("use --junction projection, or an account in $admins", "this account may not read $all: %w", denied)
+	}
+	_, _, err := eventlog.Last(ctx, s.log, s.projection.Target)
+	if errors.Is(err, eventlog.ErrDenied) {
+		return eventlog.Problemf("as an administrator, run `detecting-tension install` and let this account read that stream; the projection's first emit, also after a reset, clears the stream's ACL",
+			"this account may read neither $all nor the input stream: %w", err)
+	}
+	return nil
+}
+
+// ReadsAll reports whether the source sees upstream itself. Without that it has
+// no failover and no true lag.
+func (s *Source) ReadsAll() bool { return s.readsAll }
+
+// InputStream names the stream that the projection fills, or is empty if the mode has none.
+func (s *Source) InputStream() string {
+	if s.junction.mode == Direct {
+		return ""
+	}
+	return s.projection.Target
+}
+
+// How long a start waits for the projection, with upstream to fall back on and without.
+const (
+	briefInstallTimeout = time.Second
+	fullInstallTimeout  = 10 * time.Second
+)
+
+// longBacklog is the length of log, in bytes, that is read before the projection
+// is started: the two would share the server, and the outputs take three times as long.
+const longBacklog = 4 << 20
+
+// Install gets the projection going, if the mode has one, for a Run from the given
+// position. If after is not zero, a new projection emits nothing up to that event.
+// Install fails only if the source cannot do without the projection. Otherwise
+// [Source.Keep] goes on trying.
+func (s *Source) Install(ctx context.Context, from eventlog.Position, after eventlog.Locator) error {
+	if after != (eventlog.Locator{}) {
+		s.projection = s.projection.After(after.Stream, after.Revision)
+	}
+	if s.junction.mode == Direct {
+		return nil
+	}
+	if !s.readsAll {
+		return s.installOrFail(ctx)
+	}
+	isBehind := s.head.Commit > from.Commit+longBacklog
+	startsNow := after != (eventlog.Locator{}) && from == after.Position
+	if !isBehind && !startsNow {
+		s.tryInstall(ctx, briefInstallTimeout)
+	}
+	return nil
+}
+
+func (s *Source) tryInstall(ctx context.Context, timeout time.Duration) {
+	if s.junction.installed.Load() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	s.junction.installed.Store(s.projection.Install(ctx, s.log) == nil)
+}
+
+func (s *Source) installOrFail(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, fullInstallTimeout)
+	defer cancel()
+	finding, err := s.projection.Inspect(ctx, s.log)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil // The input stream may be filling all the same.
+	case err == nil && finding.Superseded() && s.junction.installed.Load():
+		return finding.Trouble()
+	case err != nil || !finding.Running():
+		if err := s.projection.Install(ctx, s.log); err != nil {
+			return err
+		}
+	}
+	s.junction.installed.Store(true)
+	return nil
+}
+
+// Reclaim is for a process that takes an output stream back from a version
+// which has died: its projection takes the place of that version's again.
+func (s *Source) Reclaim() {
+	s.junction.installed.Store(false)
+	s.junction.retired.Store(false)
+}
+
+// Keep reports on the projection, and repairs it if it can, until the context
+// ends or the source cannot go on.
+func (s *Source) Keep(ctx context.Context) error {
+	switch {
+	case s.junction.mode == Direct:
+		s.junction.report(Report{Reading: Direct})
+		<-ctx.Done()
+		return ctx.Err()
+	case s.readsAll:
+		return s.keeper.run(ctx)
+	default:
+		return s.watchProjection(ctx)
+	}
+}
+
+// Pending returns when the oldest input after the cursor was written, if there is one.
+func (s *Source) Pending(ctx context.Context, after Cursor) (written time.Time, found bool, err error) {
+	if !s.readsAll {
+		return s.pendingInInputStream(ctx, after)
+	}
+	for message, err := range (watchedLog{Log: s.log}).SubscribeAll(ctx, after.Position, s.table.Prefixes()) {
+		if err != nil || message.Kind == eventlog.CaughtUp {
+			return time.Time{}, false, err
+		}
+		if message.Kind == eventlog.Appeared && len(s.table.Match(nil, message.Record)) > 0 {
+			return message.Created, true, nil
+		}
+	}
+	return time.Time{}, false, ctx.Err()
+}
+
+func (s *Source) pendingInInputStream(ctx context.Context, after Cursor) (written time.Time, found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
+	defer cancel()
+	next, _, err := s.seekInputStream(ctx, after)
+	if err != nil {
+		return time.Time{}, false, err
+	}
+	for record, err := range s.log.Read(ctx, s.projection.Target, eventlog.Range{From: next}) {
+		if err != nil {
+			return time.Time{}, false, err
+		}
+		if origin, stamped := input.Stamp(record); stamped && origin.After(after.Position) {
+			return record.Created, true, nil
+		}
+	}
+	return time.Time{}, false, nil
+}

@@ -1,0 +1,79 @@
+package pipe
+
+import (
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/output"
+)
+
+// node is one flow in a run. It is in one of three conditions:
+//
+//	following   it has a machine, and a lane gives that its inputs
+//	recovering  it has no machine, and waits for a recovery or is in one
+//	parked      it has no machine, and is recovered again from time to time
+type node struct {
+	stream  output.Stream
+	machine *Machine
+	lane    *lane
+	// saved is the node's last checkpoint while it has no machine.
+	saved    Checkpoint
+	standing standing
+
+	// caughtUp stays set through a recovery that succeeds.
+	caughtUp bool
+	parked   bool
+	// refusal is shown until the node is known to be past it.
+	refusal error
+	// loss and unaccounted are what the node's next recovery must reckon with.
+	loss        *junction.Loss
+	unaccounted bool
+	// joinedAt is when it was last given a lane, and lossRetryAt when a loss is next put to the test.
+	joinedAt, lossRetryAt time.Time
+
+	// causedAt has the time of each owed output's cause.
+	causedAt []time.Time
+	// busy is a node with a write or a look under way, and queued one that waits for its turn to write.
+	busy, queued bool
+	// changed is a node whose status is still to be reported.
+	changed  bool
+	lookedAt time.Time
+	// retainAt is the revision from which the output stream's $maxCount is next seen to.
+	retainAt uint64
+}
+
+// isTemplate reports the stand-in for the nodes that have not turned up yet.
+func (n *node) isTemplate() bool { return n.stream.Node == "" }
+
+func (n *node) isDormant() bool { return n.machine != nil && n.machine.dormant }
+
+func (n *node) owes() bool { return n.machine != nil && len(n.machine.owed) > 0 }
+
+// checkpoint returns one that is true now.
+func (n *node) checkpoint() Checkpoint {
+	if n.machine == nil {
+		parked := n.saved
+		parked.Parked = true
+		return parked
+	}
+	if n.lane != nil {
+		n.machine.Reach(n.lane.cursor)
+	}
+	return n.machine.Checkpoint()
+}
+
+func (n *node) status() NodeStatus {
+	status := NodeStatus{Stream: n.stream, CaughtUp: n.caughtUp, Refusal: n.refusal}
+	if n.machine == nil || n.refusal != nil {
+		return status
+	}
+	fold := n.machine.fold
+	status.Last = n.machine.last
+	status.Count = new(CountOf(fold.Count()))
+	// Under the eager rule an output need not be a pull's.
+	if status.Last != nil && fold.last.Position != (eventlog.Position{}) && status.Last.Cause == fold.last {
+		status.Count.Tensed = true
+	}
+	return status
+}

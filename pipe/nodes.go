@@ -1,0 +1,169 @@
+package pipe
+
+import (
+	"errors"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/junction"
+)
+
+// This file moves nodes between their conditions, and finds a fleet's new ones.
+
+// maxRejected is how many ids that cannot be used are each given a notice.
+const maxRejected = 100
+
+// census counts a fleet's nodes.
+type census struct {
+	begun, dormant int
+	// rejected holds ids that have had their notice.
+	rejected map[string]bool
+}
+
+func (r *Run) addNode(flow Flow, dormant bool) *node {
+	stream := flow.Output()
+	n := &node{
+		stream:   stream,
+		standing: r.pipe.standings[stream.Node],
+		saved:    Checkpoint{Node: stream.Node, Fingerprint: stream.Fingerprint, Unverified: true},
+	}
+	r.nodes[stream.Node] = n
+	if dormant {
+		r.census.dormant++
+	} else {
+		r.census.begun++
+	}
+	return n
+}
+
+// follow gives a node a machine, and has it wait for a lane.
+func (r *Run) follow(n *node, machine *Machine) {
+	n.machine = machine
+	r.homeless = append(r.homeless, n)
+	r.notice(machine.TakeNotices()...)
+	r.touch(n)
+}
+
+// drop takes a node's machine away, with whatever it still owed.
+func (r *Run) drop(n *node) {
+	if n.machine == nil {
+		return
+	}
+	n.saved = n.checkpoint()
+	n.standing.claim = n.machine.claim
+	if n.lane != nil {
+		n.lane.remove(n)
+	}
+	n.machine = nil
+	n.causedAt = nil
+}
+
+func (r *Run) recoverAgain(n *node) {
+	r.drop(n)
+	r.waiting = append(r.waiting, n)
+}
+
+func (r *Run) park(n *node, refusal error) {
+	r.drop(n)
+	n.parked = true
+	n.refusal = refusal
+	n.caughtUp = false
+	n.unaccounted = n.unaccounted || errors.Is(refusal, ErrUnaccounted)
+	r.touch(n)
+}
+
+// suffer acts on inputs that a node's lane cannot give it.
+func (r *Run) suffer(n *node, loss junction.Loss) {
+	machine := n.machine
+	if !loss.Before.After(machine.position()) {
+		return
+	}
+	if machine.dormant {
+		r.notice(historyNotice(r.template.stream, loss.Cause))
+		return
+	}
+	if loss.Beginning && !machine.hasFallback {
+		r.notice(historyNotice(n.stream, loss.Cause))
+		return
+	}
+
+	n.loss = &loss
+	n.lossRetryAt = time.Now().Add(max(retryInterval, retryFactor*time.Since(n.joinedAt)))
+	r.releaseHeld(n.lane)
+	n.lane.remove(n)
+	machine.Halt(loss.After)
+	n.causedAt = n.causedAt[:len(machine.owed)]
+	// What it owed before the loss is written first.
+	if !n.owes() && !n.busy {
+		r.recoverAgain(n)
+	}
+}
+
+// nodeFor returns the node that an input names. If all nodes are served and this one
+// is new, it is made from the template, which has counted all that was for every node.
+func (r *Run) nodeFor(lane *lane, id string, in *input.Input) *node {
+	if n := r.nodes[id]; n != nil {
+		return n
+	}
+	template := r.template
+	if template == nil || template.lane != lane || !in.Origin.After(template.machine.position()) || !r.fleet.Shard.Holds(id) {
+		return nil
+	}
+	isOwner := id == in.Owner
+	flow, err := r.fleet.NodeFlow(id)
+	switch {
+	case err != nil && isOwner:
+		r.reject(id, eventlog.Problemf("rename its streams, or narrow the route", "stream %q is not served: %w", in.Origin.Stream, err))
+		return nil
+	case err != nil, isOwner && r.isFull():
+		return nil
+	case !isOwner && r.census.dormant >= MaxNodes:
+		r.reject("", eventlog.Problemf("split the fleet with --shard",
+			"more than %d ids are named upstream and have no stream of their own; if another of them gets one, its count may be wrong", MaxNodes))
+		return nil
+	}
+
+	from := template.checkpoint()
+	from.Unverified = true
+	n := r.addNode(flow, true)
+	n.machine = newMachine(flow, from, n.standing.claim)
+	lane.add(n)
+	return n
+}
+
+// begin makes a node owe outputs, from the first event in a stream of its own.
+func (r *Run) begin(lane *lane, in *input.Input) {
+	n := r.nodeFor(lane, in.Owner, in)
+	if n == nil || n.lane != lane || !n.isDormant() || !in.Origin.After(n.machine.position()) || r.isFull() {
+		return
+	}
+	r.census.dormant--
+	r.census.begun++
+	n.machine.begin(in.Origin.Position)
+	r.touch(n)
+
+	if _, hasOwnStart := r.loader.starts.ofNode[n.stream.Name]; hasOwnStart {
+		r.recoverAgain(n) // The template says nothing about it.
+	}
+}
+
+// isFull reports, with a notice, that no more nodes may begin.
+func (r *Run) isFull() bool {
+	if r.census.begun < MaxNodes {
+		return false
+	}
+	r.reject("", eventlog.Problemf("split the fleet with --shard", "more than %d nodes have turned up, and the later ones are not served", MaxNodes))
+	return true
+}
+
+func (r *Run) reject(id string, why error) {
+	if r.census.rejected[id] || len(r.census.rejected) >= maxRejected && id != "" {
+		return
+	}
+	if r.census.rejected == nil {
+		r.census.rejected = map[string]bool{}
+	}
+	r.census.rejected[id] = true
+	r.notice(Notice{Kind: NoticeUnserved, Problem: why})
+}

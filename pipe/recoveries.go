@@ -1,0 +1,181 @@
+package pipe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
+)
+
+const (
+	// maxLoads is how many nodes are recovered at once.
+	maxLoads = 32
+	// retryInterval is the least pause before parked nodes are tried again. The
+	// pause is retryFactor times as long as the last try took, if that is more.
+	retryInterval = 2 * time.Second
+	retryFactor   = 4
+)
+
+// attempt is the recovery of one node. It is filled in on the loop, and carried out beside it.
+type attempt struct {
+	node     *node
+	flow     Flow
+	standing standing
+	// own is the node's checkpoint in this process.
+	own         Checkpoint
+	loss        *junction.Loss
+	retriesLoss bool
+	unaccounted bool
+
+	saved   Saved
+	machine *Machine
+	refusal error
+}
+
+// retryParked makes the parked nodes wait for a recovery.
+func (r *Run) retryParked() {
+	for _, n := range r.nodes {
+		if n.parked {
+			n.parked = false
+			r.waiting = append(r.waiting, n)
+		}
+	}
+}
+
+// recoverWaiting returns the job that recovers the nodes which wait for that.
+func (r *Run) recoverWaiting() job {
+	began := time.Now()
+	attempts := r.takeAttempts()
+	// A large fleet's checkpoints are long, and most recoveries do without them.
+	needsCheckpoints := r.fleet.IsSingle() || slices.ContainsFunc(attempts, func(a *attempt) bool {
+		return a.loss != nil || a.node.refusal != nil && !isBarred(a.node.refusal)
+	})
+	r.recovering = true
+	return func(ctx context.Context) func() error {
+		var (
+			checkpoints Checkpoints
+			err         error
+		)
+		if needsCheckpoints {
+			checkpoints, err = r.fleet.ReadCheckpoints(ctx, r.log)
+		}
+		if err == nil {
+			err = r.loader.readAll(ctx, attempts, checkpoints)
+		}
+		if err == nil {
+			err = r.loader.recoverAll(ctx, r.source, attempts)
+		}
+		return func() error {
+			r.recovering = false
+			if err == nil {
+				r.takeOutcomes(attempts, began)
+			}
+			return err
+		}
+	}
+}
+
+func (r *Run) takeAttempts() []*attempt {
+	var attempts []*attempt
+	for _, n := range r.waiting {
+		flow, _ := r.fleet.NodeFlow(n.stream.Node) // The node was made from it.
+		attempts = append(attempts, &attempt{
+			node:        n,
+			flow:        flow,
+			standing:    n.standing,
+			own:         n.saved,
+			loss:        n.loss,
+			retriesLoss: n.refusal != nil && time.Now().After(n.lossRetryAt),
+			unaccounted: n.unaccounted,
+		})
+	}
+	r.waiting = nil
+	return attempts
+}
+
+func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
+	for _, a := range attempts {
+		n := a.node
+		n.standing = a.standing
+		r.pipe.standings[n.stream.Node] = a.standing
+		if a.refusal != nil {
+			r.park(n, a.refusal)
+			continue
+		}
+		if a.saved.Loss != nil || a.loss == nil {
+			n.refusal = nil // Otherwise the loss is being put to the test, and may well be found again.
+		}
+		n.loss = nil
+		n.unaccounted = false
+		r.unsaved.isNew = r.unsaved.isNew || a.machine.isNew
+		r.follow(n, a.machine)
+		n.lookedAt = time.Now()
+	}
+	r.retryAt = time.Now().Add(max(retryInterval, retryFactor*time.Since(began)))
+}
+
+// readAll fills in what the store holds for each attempt.
+func (l loader) readAll(ctx context.Context, attempts []*attempt, checkpoints Checkpoints) error {
+	return eachAttempt(ctx, attempts, func(ctx context.Context, a *attempt) (err error) {
+		a.saved, err = l.read(ctx, a.flow, checkpoints[a.flow.Routes.Node()])
+		a.saved.Loss = a.loss
+		a.saved.Unaccounted = a.unaccounted
+		if a.own.Unverified {
+			a.saved.Begun = a.own.Floor
+		} else {
+			a.saved.Checkpoints = append(slices.Clip(a.saved.Checkpoints), a.own)
+		}
+		return err
+	})
+}
+
+// recoverAll gives each attempt a machine or a refusal.
+func (l loader) recoverAll(ctx context.Context, source *junction.Source, attempts []*attempt) error {
+	upstream := &movement{source: source, movedAfter: map[eventlog.Position]bool{}}
+	return eachAttempt(ctx, attempts, func(ctx context.Context, a *attempt) (err error) {
+		a.machine, err = l.recover(ctx, a.flow, a.saved, a.standing.claim)
+		if errors.Is(err, junction.ErrLost) && a.retriesLoss {
+			// An administrator may have brought the inputs back, by resetting the projection.
+			a.saved.Loss = nil
+			a.machine, err = l.recover(ctx, a.flow, a.saved, a.standing.claim)
+		}
+		if rival, isReplaced := errors.AsType[*ReplacedError](err); isReplaced {
+			isDead, watchErr := a.standing.watch(ctx, rival, upstream)
+			if watchErr != nil || !isDead {
+				return cmp.Or(watchErr, err)
+			}
+			source.Reclaim()
+			a.machine, err = l.recover(ctx, a.flow, a.saved, Claim{})
+		}
+		if err == nil {
+			a.standing = standing{claim: a.machine.claim}
+		}
+		return err
+	})
+}
+
+// eachAttempt does a step of the attempts that are not refused yet. A refusal ends only its own.
+func eachAttempt(ctx context.Context, attempts []*attempt, step func(context.Context, *attempt) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxLoads)
+	for _, a := range attempts {
+		if a.refusal != nil {
+			continue
+		}
+		group.Go(func() error {
+			err := step(ctx, a)
+			if IsRefusal(err) {
+				a.refusal = err
+				return nil
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}

@@ -1,0 +1,57 @@
+package pipe
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
+)
+
+// rivalTimeout is how long a rival may leave an input unanswered before it is
+// taken for dead. A live one writes a checkpoint within checkpointInterval.
+const rivalTimeout = 2 * checkpointInterval
+
+// standing is where a process stands with the other versions that write a node's stream.
+type standing struct {
+	claim Claim
+	// activity is the last that was seen of the rival, and idleSince when
+	// upstream was first found to have moved on without any more of it.
+	activity  Activity
+	idleSince time.Time
+}
+
+// watch takes note of a rival, and reports whether it has left an input unanswered for rivalTimeout.
+func (s *standing) watch(ctx context.Context, rival *ReplacedError, upstream *movement) (isDead bool, err error) {
+	if rival.Activity != s.activity {
+		s.activity = rival.Activity
+		s.idleSince = time.Time{}
+	}
+	if !s.idleSince.IsZero() {
+		return time.Since(s.idleSince) >= rivalTimeout, nil
+	}
+	moved, err := upstream.hasMovedAfter(ctx, rival.Reached)
+	if moved {
+		s.idleSince = time.Now()
+	}
+	return false, err
+}
+
+// movement asks whether upstream holds an input after a position, once for each position.
+type movement struct {
+	source     *junction.Source
+	mu         sync.Mutex
+	movedAfter map[eventlog.Position]bool
+}
+
+func (m *movement) hasMovedAfter(ctx context.Context, position eventlog.Position) (bool, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if moved, asked := m.movedAfter[position]; asked {
+		return moved, nil
+	}
+	_, moved, err := m.source.Pending(ctx, junction.Cursor{Position: position})
+	m.movedAfter[position] = moved
+	return moved, err
+}

@@ -1,0 +1,156 @@
+package pipe
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/output"
+)
+
+// StartsStream holds the start points of all flows in a store.
+const StartsStream = "detecting_tension_starts"
+
+const (
+	startFormat = 1
+	// The types of the events in [StartsStream].
+	startedType = "Started"
+	clearedType = "StartCleared"
+	// startsPerAppend keeps an append below any server's size limit.
+	startsPerAppend = 32
+)
+
+// StartAt says where a flow that has no saved state begins. The zero value is the beginning of the log.
+type StartAt struct {
+	// Now writes no output for the history.
+	Now bool
+	// InTransit, with Now, is the count at that point, so that the history is not even read.
+	InTransit *uint64
+}
+
+// Start is a stored start point. The zero value is the beginning of the log.
+type Start struct {
+	// Event is where the log holds it. No output is owed for a cause before that.
+	Event     eventlog.Locator
+	InTransit *uint64
+}
+
+// State is where the counting begins.
+func (s Start) State() State {
+	if s.InTransit == nil {
+		return State{}
+	}
+	return stateWithInTransit(*s.InTransit, s.Event.Position)
+}
+
+// startBody names one node's output stream or, for all nodes, one with {node} in it.
+type startBody struct {
+	Format       int     `json:"format"`
+	OutputStream string  `json:"outputStream"`
+	AllNodes     bool    `json:"allNodes,omitempty"`
+	InTransit    *uint64 `json:"inTransit,omitempty"`
+}
+
+// Starts is the start points that a store holds, by output stream. Replicas may
+// each store one for the same flow, and the first decides.
+type Starts struct {
+	ofNode, ofAllNodes map[string]Start
+}
+
+// ReadStarts reads them. An account that may not do so finds none.
+func ReadStarts(ctx context.Context, log eventlog.Reader) (Starts, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	starts := Starts{ofNode: map[string]Start{}, ofAllNodes: map[string]Start{}}
+	for record, err := range log.Read(ctx, StartsStream, eventlog.Range{}) {
+		if isBarred(err) {
+			break
+		}
+		if err != nil {
+			return Starts{}, fmt.Errorf("reading %q: %w", StartsStream, err)
+		}
+		starts.add(record)
+	}
+	return starts, nil
+}
+
+func (s Starts) add(record eventlog.Record) {
+	var body startBody
+	if json.Unmarshal(record.Data, &body) != nil || body.Format != startFormat {
+		return
+	}
+	starts := s.ofNode
+	if body.AllNodes {
+		starts = s.ofAllNodes
+	}
+	_, isTaken := starts[body.OutputStream]
+	if record.Type == startedType && !isTaken {
+		starts[body.OutputStream] = Start{Event: record.Locator(), InTransit: body.InTransit}
+	}
+	if record.Type == clearedType {
+		delete(starts, body.OutputStream)
+	}
+}
+
+// Of returns the start point of one node's flow or, if {node} is left open in it, that of all nodes.
+func (s Starts) Of(flow Flow) Start {
+	if flow.Routes.Fleet() {
+		return s.ofAllNodes[flow.OutputStream]
+	}
+	first := s.ofNode[flow.OutputStream]
+	for template, start := range s.ofAllNodes {
+		isEarlier := first == Start{} || first.Event.After(start.Event.Position)
+		if isEarlier && junction.ForNode(template, flow.Routes.Node()) == flow.OutputStream {
+			first = start
+		}
+	}
+	return first
+}
+
+// storeStarts stores the present as the start point of each flow, and reads all start points again.
+func storeStarts(ctx context.Context, log output.Store, flows []Flow, inTransit *uint64) (Starts, error) {
+	if err := appendStarts(ctx, log, startedType, flows, inTransit); err != nil {
+		return Starts{}, err
+	}
+	starts, err := ReadStarts(ctx, log)
+	if err == nil && starts.Of(flows[0]) == (Start{}) {
+		err = eventlog.Problemf("give this account the right to read it", "the start point cannot be read back from %q", StartsStream)
+	}
+	return starts, err
+}
+
+// ClearStart makes the store forget the flow's own start point, if it has one.
+func ClearStart(ctx context.Context, log output.Store, flow Flow) error {
+	starts, err := ReadStarts(ctx, log)
+	if err != nil || starts.Of(flow) == (Start{}) {
+		return err
+	}
+	return appendStarts(ctx, log, clearedType, []Flow{flow}, nil)
+}
+
+func appendStarts(ctx context.Context, log eventlog.Appender, eventType string, flows []Flow, inTransit *uint64) error {
+	for part := range slices.Chunk(flows, startsPerAppend) {
+		var events []eventlog.Event
+		for _, flow := range part {
+			body := startBody{Format: startFormat, OutputStream: flow.OutputStream, AllNodes: flow.Routes.Fleet(), InTransit: inTransit}
+			data, _ := json.Marshal(body) // Strings and numbers always encode.
+			events = append(events, eventlog.Event{ID: uuid.New(), Type: eventType, JSON: true, Data: data})
+		}
+		bounded, cancel := context.WithTimeout(ctx, writeTimeout)
+		_, err := log.Append(bounded, StartsStream, eventlog.Any, events...)
+		cancel()
+		if errors.Is(err, eventlog.ErrDenied) {
+			return eventlog.Problemf("give this account the rights to read and write it", "storing the start point in %q: %w", StartsStream, err)
+		}
+		if err != nil {
+			return fmt.Errorf("storing the start point in %q: %w", StartsStream, err)
+		}
+	}
+	return nil
+}

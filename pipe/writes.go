@@ -1,0 +1,217 @@
+package pipe
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/output"
+)
+
+const (
+	// maxWrites is how many appends and looks are under way at once.
+	maxWrites = 64
+	// In a backlog, outputs are held back so that each append takes many: for
+	// holdInterval, and as long again for each holdNodes nodes, up to a most.
+	holdInterval    = 40 * time.Millisecond
+	holdNodes       = 32
+	maxHoldInterval = 5 * time.Second
+	// lookInterval is the least pause between two looks at one output stream, and
+	// looksPerTick the most streams that are looked at in a tick, unverified ones aside.
+	lookInterval = 5 * time.Second
+	looksPerTick = 4
+)
+
+// writes holds the nodes that wait for their turn at the store.
+type writes struct {
+	// live nodes go before those with a backlog, and both before those that are only to be looked at.
+	live, backlog, looks []*node
+	underWay             int
+}
+
+// owe is for a node whose machine has come to owe another output.
+func (r *Run) owe(n *node) {
+	l := n.lane
+	if l.caughtUp {
+		r.queue(n)
+		return
+	}
+	if len(l.held) == 0 {
+		l.heldSince = time.Now()
+	}
+	if len(n.machine.owed) == 1 {
+		l.held = append(l.held, n)
+	}
+}
+
+func (l *lane) isDueToWrite() bool {
+	if len(l.held) == 0 {
+		return false
+	}
+	interval := min(holdInterval*time.Duration(1+len(l.nodes)/holdNodes), maxHoldInterval)
+	return l.owedBytes >= l.budget() || time.Since(l.heldSince) >= interval
+}
+
+func (r *Run) releaseHeld(l *lane) {
+	for _, n := range l.held {
+		r.queue(n)
+	}
+	l.held = nil
+}
+
+func (r *Run) queue(n *node) {
+	if n.queued || n.busy {
+		return
+	}
+	n.queued = true
+	if n.caughtUp {
+		r.writes.live = append(r.writes.live, n)
+	} else {
+		r.writes.backlog = append(r.writes.backlog, n)
+	}
+}
+
+func (r *Run) startWrites() {
+	for _, queue := range []*[]*node{&r.writes.live, &r.writes.backlog} {
+		for len(*queue) > 0 && r.writes.underWay < maxWrites {
+			n := (*queue)[0]
+			*queue = (*queue)[1:]
+			n.queued = false
+			if n.owes() && !n.busy {
+				r.startWrite(n)
+			}
+		}
+	}
+	for len(r.writes.looks) > 0 && r.writes.underWay < maxWrites/2 {
+		n := r.writes.looks[0]
+		r.writes.looks = r.writes.looks[1:]
+		if n.lane != nil && !n.busy && !n.owes() {
+			r.startLook(n)
+		}
+	}
+}
+
+func (r *Run) startWrite(n *node) {
+	ready := n.machine.Ready()
+	stream := n.stream
+	r.exchange(n, func(ctx context.Context) (result Result, err error) {
+		if !ready.Confirm {
+			result.Written, result.Tail, err = r.sink.Append(ctx, stream, ready.Revision, ready.Outputs)
+			return result, err
+		}
+		holds, err := r.sink.Holds(ctx, stream, ready.Revision, ready.Outputs[0])
+		if holds {
+			result.Written = 1
+		}
+		return result, err
+	}, func(result Result) {
+		if !ready.Confirm {
+			r.reportWrite(n, ready.Outputs, result)
+		}
+	})
+}
+
+// startLooks has some output streams read. A node whose count is too high owes
+// nothing, so no write of its own would show it a replica's outputs, or a rival's.
+func (r *Run) startLooks() {
+	if len(r.writes.looks) > 0 {
+		return
+	}
+	var overdue []*node
+	for _, n := range r.nodes {
+		switch {
+		case n.lane == nil || !n.lane.caughtUp || n.isDormant():
+		case n.machine.unverified:
+			r.writes.looks = append(r.writes.looks, n)
+		case time.Since(n.lookedAt) >= lookInterval && len(overdue) < looksPerTick:
+			overdue = append(overdue, n) // A map's order is random, so each gets its turn.
+		}
+	}
+	r.writes.looks = append(r.writes.looks, overdue...)
+}
+
+func (r *Run) startLook(n *node) {
+	stream := n.stream
+	r.exchange(n, func(ctx context.Context) (Result, error) {
+		tail, err := stream.ReadTail(ctx, r.log)
+		return Result{Tail: &tail}, err
+	}, func(Result) {})
+}
+
+// exchange makes a node's one call to the store, and gives its machine the result.
+func (r *Run) exchange(n *node, call func(context.Context) (Result, error), report func(Result)) {
+	machine := n.machine
+	n.busy = true
+	r.writes.underWay++
+	r.start(r.jobs, func(ctx context.Context) func() error {
+		result, err := call(ctx)
+		return func() error {
+			n.busy = false
+			r.writes.underWay--
+			if err != nil && !IsRefusal(err) {
+				return err
+			}
+			if n.machine != machine {
+				r.queue(n) // The node has been recovered again meanwhile.
+				return nil
+			}
+			if err == nil {
+				report(result)
+				err = r.advance(n, result)
+			}
+			return r.proceed(n, err)
+		}
+	})
+}
+
+func (r *Run) reportWrite(n *node, tried []output.Tensed, result Result) {
+	if result.Tail != nil {
+		r.report.Conflicts++
+	}
+	for i := range min(result.Written, len(n.causedAt)) {
+		r.report.Outputs = append(r.report.Outputs, Written{Tensed: &tried[i], CausedAt: n.causedAt[i], Live: n.caughtUp})
+	}
+	if result.Written > 0 && r.fleet.IsSingle() {
+		r.unsaved.coveredByOutput()
+	}
+}
+
+func (r *Run) advance(n *node, result Result) error {
+	machine := n.machine
+	owedBefore := machine.owedBytes
+	err := machine.Advance(result)
+	if n.lane != nil {
+		n.lane.owedBytes += machine.owedBytes - owedBefore
+	}
+	if n.lane != nil && result.Tail != nil {
+		n.lane.awake[n] = struct{}{} // It may have taken on another writer's state.
+	}
+	n.causedAt = slices.Clone(n.causedAt[len(n.causedAt)-len(machine.owed):])
+	n.lookedAt = time.Now()
+	r.notice(machine.TakeNotices()...)
+	r.touch(n)
+	return err
+}
+
+// proceed decides what a node does after an exchange with the store.
+func (r *Run) proceed(n *node, err error) error {
+	switch {
+	case IsRefusal(err):
+		r.park(n, err)
+		return nil
+	case errors.Is(err, ErrStale), err == nil && n.machine.halted && !n.owes():
+		r.recoverAgain(n)
+		return nil
+	case err != nil:
+		return err
+	}
+	r.retainOutputs(n)
+	if n.owes() {
+		r.queue(n)
+	}
+	if n.lane != nil && n.lane.caughtUp {
+		r.nodeCaughtUp(n)
+	}
+	return nil
+}
