@@ -185,7 +185,7 @@ func TestTheScriptDefersWhatIsLargeOrOddAndNothingOrdinary(t *testing.T) {
 	numbers := func(n int) string { return `{"n":7,"list":[` + strings.Repeat("7,", n) + `0.5]}` }
 	nested := func(n int) string { return `{"n":7,"deep":` + strings.Repeat("[", n) + strings.Repeat("]", n) + `}` }
 	var names strings.Builder
-	for i := range 5000 {
+	for i := range 3000 {
 		fmt.Fprintf(&names, `"k%d":0,`, i)
 	}
 	cases := []struct {
@@ -195,14 +195,14 @@ func TestTheScriptDefersWhatIsLargeOrOddAndNothingOrdinary(t *testing.T) {
 		{name: "a date, a GUID and a price", kind: "Tested", body: `{"at":"2024-01-02T03:04:05.678Z","id":"5b0c5c1e-0f0e","price":1.50,"N":7}`},
 		{name: "a large body that no route reads", kind: "Plain", body: numbers(450_000)},
 		{name: "a large body that is no JSON", kind: "Keyed", body: strings.Repeat("\x08\xff", 450_000)},
-		{name: "the most that is parsed", kind: "Tested", body: `{"n":7,"list":[` + strings.Repeat("7,", 32_000) + `7]}`},
-		{name: "the most numbers that are quoted", kind: "Tested", body: numbers(2000)},
+		{name: "the most that is parsed", kind: "Tested", body: `{"n":7,"text":"` + strings.Repeat("x", 55_000) + `","list":[` + strings.Repeat("7,", 4000) + `7]}`},
+		{name: "many numbers that are quoted", kind: "Tested", body: numbers(2000)},
 		{name: "many names", kind: "Tested", body: `{` + names.String() + `"N":7}`},
-		{name: "a block of 500 proposals", kind: "Listed", body: `{"list":[` + strings.Repeat(`{"by":7,"n":1},`, 499) + `{"by":7}]}`},
+		{name: "a block of 150 proposals", kind: "Listed", body: `{"list":[` + strings.Repeat(`{"by":7,"n":1},`, 149) + `{"by":7}]}`},
 		{name: "900 kB of numbers", kind: "Tested", body: numbers(450_000), deferred: true},
-		{name: "more numbers than are quoted", kind: "Keyed", body: numbers(5000), deferred: true},
-		{name: "a long array", kind: "Listed", body: numbers(30_000), deferred: true},
-		{name: "many names before an array", kind: "Listed", body: `{` + names.String() + `"List":[` + strings.Repeat("{},", 1000) + `{}]}`, deferred: true},
+		{name: "more numbers than are quoted", kind: "Keyed", body: numbers(3500), deferred: true},
+		{name: "a long array", kind: "Listed", body: numbers(1000), deferred: true},
+		{name: "many names before an array", kind: "Listed", body: `{` + names.String() + `"List":[` + strings.Repeat("{},", 100) + `{}]}`, deferred: true},
 		{name: "large metadata", kind: "Plain", metadata: numbers(450_000), deferred: true},
 		{name: "nesting that Go refuses", kind: "Tested", body: nested(10_001), deferred: true},
 		{name: "an end inside an escape", kind: "Tested", body: `{"n":"\u00`, deferred: true},

@@ -20,13 +20,11 @@ var start;
 
 var FORMAT = 2;
 var OWN_PREFIX = "detecting_tension_";
-// The most characters of JSON that are parsed, and of JSON whose numbers are quoted.
+// The most characters of JSON that are parsed, and the most values in it.
 var MAX_PARSED = 65536;
-var MAX_QUOTED = 4096;
-// The service takes JSON that nests deeper than this for unreadable.
-var MAX_NESTING = 10000;
-// The work that one event may take. A name or a character is one step.
-var MAX_STEPS = 20000;
+var MAX_VALUES = 4096;
+// The work that one event may take besides. A name or a character is one step.
+var MAX_STEPS = 6000;
 var STEPS_PER_LOOKUP = 10;
 var MAX_CORRELATION_ID = 1024;
 var MAX_MISSED = 32;
@@ -40,6 +38,7 @@ var OBJECT_START = /^\ufeff?[ \t\r\n]*\{/;
 var LOOSE_OBJECT_START = /^[\s\x00\x85]*\{/;
 var STRING = /"[^"\\]*(?:\\.[^"\\]*)*"?/g;
 var STRING_OR_NUMBER = /"([^"\\]*(?:\\.[^"\\]*)*)"|(-?\d[\d.eE+-]*)/g;
+var BEFORE_VALUE = /[,[{]/g;
 var NOT_ASCII = /[^\x00-\x7f]/;
 // The next two may also match inside a string, which only costs time.
 // What the server's parser accepts though it is no JSON: [1,] and 1. and -01 and a NUL.
@@ -329,7 +328,7 @@ function textAt(path, index) {
 // this parses the text again with every number as a string. Otherwise it gives null.
 function quoteNumbers(text) {
   if (!FRAGILE_NUMBER.test(text)) return null;
-  if (text.length > MAX_QUOTED) giveUp();
+  spend(text.length);
   return JSON.parse(text.replace(STRING_OR_NUMBER, '"$1$2"'));
 }
 
@@ -375,7 +374,8 @@ function parse(text) {
   if (!OBJECT_START.test(text)) return { root: null };
   // On text that ends inside a \u escape, the parser fails in a way that no script can catch.
   if (text.length > MAX_PARSED || !text.trimEnd().endsWith("}") || NOT_JSON.test(text)) giveUp();
-  if (text.length > 2 * MAX_NESTING && text.split("[").length + text.split("{").length > MAX_NESTING) giveUp();
+  // A value takes at least two characters, so short text needs no counting.
+  if (text.length > 2 * MAX_VALUES && text.length - text.replace(BEFORE_VALUE, "").length > MAX_VALUES) giveUp();
   if (text.startsWith("\ufeff")) text = text.substring(1);
   return { text: text, root: JSON.parse(text), quoted: undefined };
 }
