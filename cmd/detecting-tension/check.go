@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/detecting-tension/detecting-tension/internal/audit"
+	"github.com/detecting-tension/detecting-tension/internal/audit/check"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
@@ -30,8 +30,8 @@ func (c checkCommand) Run(ctx context.Context, app *app) error {
 	if c.Recent < 1 {
 		return wrongCallf("--recent must be at least 1, not %d", c.Recent)
 	}
-	checker := audit.Checker{Dial: app.settings.Store.Dial, Flow: app.settings.Flow(), Junction: app.settings.Junction, Recent: c.Recent}
-	switch passed := checker.Check(ctx, func(step audit.Step) { fmt.Fprintln(app.stdout, step) }); {
+	checker := check.Checker{Dial: app.settings.Store.Dial, Flow: app.settings.Flow(), Junction: app.settings.Junction, Recent: c.Recent}
+	switch passed := checker.Check(ctx, func(step check.Step) { fmt.Fprintln(app.stdout, step) }); {
 	case ctx.Err() != nil:
 		return errors.New("interrupted")
 	case !passed:

@@ -1,15 +1,12 @@
-package audit
+package check
 
 import (
 	"context"
 	"fmt"
-	"io"
 	"iter"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,7 +15,20 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/flowtest"
 	"github.com/detecting-tension/detecting-tension/internal/teststore"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
+
+const pull = statemachine.Pull
+
+type world struct {
+	*flowtest.World
+	t     *testing.T
+	store teststore.Store
+}
+
+func newWorld(t *testing.T, store teststore.Store) world {
+	return world{flowtest.New(t, store), t, store}
+}
 
 func (w world) check(dial eventlog.Dialer, mode junction.Mode) (string, bool) {
 	var text strings.Builder
@@ -40,10 +50,6 @@ func (plainAccount) Recent(context.Context, int) iter.Seq2[eventlog.Record, erro
 func TestAnAccountThatMayNotReadAll(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, teststore.Embedded(t))
-	_, err := Verify(t.Context(), plainAccount{w.Log}, w.Flow(pull), Options{}, new(Progress))
-	require.ErrorContains(t, err, "may not read $all")
-	_, err = Replay(t.Context(), plainAccount{w.Log}, w.Flow(pull), io.Discard, new(Progress))
-	require.ErrorContains(t, err, "may not read $all")
 
 	dial := func(ctx context.Context) (eventlog.Log, error) {
 		log, err := w.store.Dial(ctx)
@@ -75,18 +81,4 @@ func TestCheckWritesNothingAndNeedsProjectionsOnlyForTheProjection(t *testing.T)
 	head, err := eventlog.Head(t.Context(), w.Log)
 	require.NoError(t, err)
 	assert.Equal(t, before, head)
-}
-
-func TestTheServiceHintsUntilTheInputComes(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, teststore.Embedded(t))
-	_, err := w.Log.Append(t.Context(), "elsewhere", eventlog.Any, eventlog.Event{ID: uuid.New(), Type: "LocalProposalStaged"})
-	require.NoError(t, err)
-	w.Play("oP")
-	service, _ := w.start(w.Flow(pull))
-	require.Eventually(t, func() bool { return len(service.Status().Notices) > 0 }, flowtest.Patience, 10*time.Millisecond)
-	require.Len(t, service.Status().Notices, 1)
-	assert.Contains(t, service.Status().Notices[0].Cause, `no route covers: "elsewhere"`)
-	w.Play("S")
-	require.Eventually(t, func() bool { return len(service.Status().Notices) == 0 }, flowtest.Patience, 10*time.Millisecond)
 }

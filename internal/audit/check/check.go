@@ -1,4 +1,5 @@
-package audit
+// Package check tries a service's settings against its store, and writes nothing.
+package check
 
 import (
 	"cmp"
@@ -180,4 +181,12 @@ func (c *checking) projection(ctx context.Context) (Grade, string, error) {
 		return Passed, fmt.Sprintf("the server has projections, and the service will start %q", finding.Name), nil
 	}
 	return Failed, "", finding.Trouble()
+}
+
+// count writes a number with its noun.
+func count(n uint64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }
