@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
 // The limits of one list and one mapping, which bound the work that aliases can ask for.
@@ -66,29 +67,28 @@ func invisible(data []byte) string {
 
 func (f file) readSettings(root *yaml.Node) {
 	keys := slices.DeleteFunc(f.use.allKeys(), func(key Key) bool { return key.Name == "config" })
-	var names []string
-	for _, key := range keys {
-		names = append(names, key.Name)
-	}
-	for _, field := range f.mapping("config", "", root, append(names, "routes")) {
-		switch {
-		case null(field.value):
-		case field.name != "routes":
-			key := keys[slices.Index(names, field.name)]
+	for _, field := range f.mapping("config", "", root, append(names(keys), routesKey, extraRoutesKey)) {
+		if null(field.value) {
+			continue
+		}
+		switch field.name {
+		case routesKey:
+			f.routes = f.readRoutes(field)
+		case extraRoutesKey:
+			f.extraRoutes = f.readRoutes(field)
+		default:
+			key := keys[slices.Index(names(keys), field.name)]
 			f.offer(key, f.values(key, field.value))
-		case f.use.takes(Routes):
-			f.routesSource = field.source
-			for i, item := range f.list("routes", field.value) {
-				f.readRoute(fmt.Sprintf("routes[%d]", i+1), item)
-			}
 		}
 	}
 }
 
 func (f file) values(key Key, node *yaml.Node) []value {
 	items := []*yaml.Node{node}
-	if node.Kind == yaml.SequenceNode && key.Repeats {
-		items = f.list(key.Name, node)
+	if node.Kind == yaml.SequenceNode && key.Name == "node" {
+		items = f.list(key.Name, node, pipe.MaxNodes)
+	} else if node.Kind == yaml.SequenceNode && key.Repeats {
+		items = f.list(key.Name, node, maxItems)
 	}
 	var values []value
 	for _, item := range items {
@@ -99,15 +99,37 @@ func (f file) values(key Key, node *yaml.Node) []value {
 	return values
 }
 
-func (f file) readRoute(key string, node *yaml.Node) {
-	route, before := sourcedRoute{key: key, source: f.at(node)}, len(f.faults)
-	for _, field := range f.mapping(key, key+".", node, []string{"stream", "type", "where", "input"}) {
+func (f file) readRoutes(field field) routeList {
+	if !f.use.takes(Routes) {
+		return routeList{}
+	}
+	items := f.list(field.name, field.value, maxItems)
+	list := routeList{key: field.name, source: field.source, incomplete: len(items) == 0}
+	for i, item := range items {
+		faultsBefore := len(f.faults)
+		route := f.readRoute(fmt.Sprintf("%s[%d]", field.name, i+1), item)
+		if len(f.faults) > faultsBefore || *f.expanded > maxFileSize {
+			list.incomplete = true
+			continue
+		}
+		list.routes = append(list.routes, route)
+	}
+	return list
+}
+
+func (f file) readRoute(key string, node *yaml.Node) sourcedRoute {
+	route := sourcedRoute{key: key, source: f.at(node)}
+	for _, field := range f.mapping(key, key+".", node, []string{"stream", "type", "where", "key", "each", "input"}) {
 		name := key + "." + field.name
 		switch field.name {
 		case "stream":
 			route.Stream, _ = f.scalar(name, field.value)
 		case "type":
 			route.Type, _ = f.scalar(name, field.value)
+		case "key":
+			route.Key, _ = f.scalar(name, field.value)
+		case "each":
+			route.Each, _ = f.scalar(name, field.value)
 		case "input":
 			kind, _ := f.scalar(name, field.value)
 			route.Input = input.Kind(kind)
@@ -118,11 +140,7 @@ func (f file) readRoute(key string, node *yaml.Node) {
 			}
 		}
 	}
-	if len(f.faults) > before || *f.expanded > maxFileSize {
-		f.routesBroken = true
-		return
-	}
-	f.routes = append(f.routes, route)
+	return route
 }
 
 type field struct {
@@ -162,9 +180,9 @@ func (f file) mapping(key, prefix string, node *yaml.Node, known []string) []fie
 	return fields
 }
 
-func (f file) list(key string, node *yaml.Node) []*yaml.Node {
-	if node.Kind != yaml.SequenceNode || len(node.Content) == 0 || len(node.Content) > maxItems {
-		f.faultAt(key, f.at(node), "must be a list of 1 to %d items", maxItems)
+func (f file) list(key string, node *yaml.Node, most int) []*yaml.Node {
+	if node.Kind != yaml.SequenceNode || len(node.Content) == 0 || len(node.Content) > most {
+		f.faultAt(key, f.at(node), "must be a list of 1 to %d items", most)
 		return nil
 	}
 	return node.Content

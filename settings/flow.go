@@ -1,127 +1,122 @@
 package settings
 
 import (
-	"slices"
 	"strings"
 
-	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-// maxNodeLength bounds what each {node} grows to. It leaves room for a public key as the id.
-const maxNodeLength = 512
-
-// flow checks all that it can even without a node, so that one run shows every fault.
-func (l *loader) flow() pipe.Flow {
-	node := l.text("node")
-	if len(node) > maxNodeLength {
-		l.fault("node", "is longer than %d bytes", maxNodeLength)
-	}
-	if node == "" || len(node) > maxNodeLength || !plain(node) {
-		node = "{node}"
-	}
+// flow is the single node's or, with {node} left open, the fleet's.
+func (l *loader) flow(m members) pipe.Flow {
 	flow := pipe.Flow{
-		Rule:         oneOf(l, "rule", statemachine.Pull, statemachine.Eager),
-		OutputStream: junction.ForNode(l.text("output-stream"), node),
+		Rule:         oneOf(l, "rule", statemachine.Rules()...),
+		LostAfter:    l.number("lost-after", maxCount),
+		OutputStream: l.outputStream(m),
 		OutputType:   l.text("output-type"),
 	}
-	for _, name := range [][2]string{{"output-stream", flow.OutputStream}, {"output-type", flow.OutputType}} {
-		if key, text := name[0], name[1]; text == "" {
-			l.fault(key, "is empty")
-		} else if text[0] == '$' {
-			l.fault(key, "%q begins with $, which marks the store's own streams and events", text)
-		}
-	}
-	if strings.HasSuffix(l.text("output-stream"), "*") {
-		l.fault("output-stream", "%q is a prefix: name one stream", l.text("output-stream"))
-	}
+	l.refuseSystemName("output-type", flow.OutputType)
 
-	routes := l.validRoutes(node)
-	var bare []junction.Route
-	for _, route := range routes {
-		bare = append(bare, route.Route)
+	l.inForce = l.validRoutes(m)
+	var routes []junction.Route
+	for _, route := range l.inForce {
+		routes = append(routes, route.Route)
 	}
 	var err error
-	if flow.Routes, err = junction.NewTable(node, bare); err != nil {
+	if m.isFleet {
+		flow.Routes, err = junction.NewFleetTable(routes)
+	} else {
+		flow.Routes, err = junction.NewTable(m.single(), routes)
+	}
+	if err != nil {
 		l.fault("node", "%v", err)
 		return flow
 	}
-	l.refuseLoops(flow, routes)
+	l.refuseLoops(flow)
 	return flow
 }
 
-// validRoutes gives the file's routes or else the default ones, less those at fault.
-func (l *loader) validRoutes(node string) []sourcedRoute {
-	var routes []sourcedRoute
-	for _, key := range []string{"staging-stream", "consensus-stream"} {
-		if l.routesSource != "" {
-			if l.values[key][0].layer != byDefault {
-				l.fault(key, "cannot be used with routes (%s), which replace the default routes: remove one or the other", l.routesSource)
-			}
-			continue
-		}
-		for _, v := range l.values[key] {
-			staging, consensus := []string{v.text}, []string(nil)
-			if key == "consensus-stream" {
-				staging, consensus = consensus, staging
-			}
-			if err := junction.ValidateStream(junction.ForNode(v.text, node)); err != nil {
-				l.faultAt(key, v.source, "%v", err)
-				continue
-			}
-			for _, route := range junction.DefaultRoutes(staging, consensus) {
-				routes = append(routes, sourcedRoute{route, key, v.source})
-			}
-		}
+func (l *loader) outputStream(m members) string {
+	const key = "output-stream"
+	text := l.text(key)
+	stream := junction.ForNode(text, m.single())
+	l.refuseSystemName(key, stream)
+	if strings.HasSuffix(text, "*") {
+		l.fault(key, "%q is a prefix: name one stream", text)
 	}
-	missing := slices.Clone(input.Kinds())
-	for _, route := range l.routes {
-		missing = slices.DeleteFunc(missing, func(kind input.Kind) bool { return kind == route.Input })
-		applied := route.Route
-		applied.Stream = junction.ForNode(route.Stream, node)
-		if err := applied.Validate(); err != nil {
-			for message := range strings.SplitSeq(err.Error(), "\n") {
-				l.faultAt(route.key, route.source, "%s", message)
-			}
-		} else {
-			routes = append(routes, route)
-		}
+	if kind, isOwn := ownStream(stream, false); isOwn {
+		l.fault(key, "%q is the service's %s stream", stream, kind)
 	}
-	if len(l.routes) > 0 && !l.routesBroken && len(missing) > 0 {
-		l.faultAt("routes", l.routesSource, "no route gives the input %v, and the rule needs all three", missing)
+	if err := junction.ValidatePlaceholders(text); err != nil {
+		l.fault(key, "%v", err)
+	} else if m.isFleet && !strings.Contains(text, placeholder) {
+		l.fault(key, "each node of a fleet needs a stream of its own: give --output-stream with {node} in it, such as %q", text+"-"+placeholder)
 	}
-	return routes
+	return stream
+}
+
+func (l *loader) refuseSystemName(key, name string) {
+	if name == "" {
+		l.fault(key, "is empty")
+	}
+	if strings.HasPrefix(name, "$") {
+		l.fault(key, "%q begins with $, which marks the store's own streams and events", name)
+	}
 }
 
 // refuseLoops keeps the service from reading what it writes.
-func (l *loader) refuseLoops(flow pipe.Flow, routes []sourcedRoute) {
-	own := []Line{
-		{Key: "input", Value: flow.Projection().Target},
-		{Key: "checkpoint", Value: flow.CheckpointStream()},
-		{Key: "corrections", Value: junction.CorrectionsStream(flow.Routes.Node())},
-	}
-	for _, stream := range own {
-		if stream.Value == flow.OutputStream {
-			l.fault("output-stream", "%q is the service's %s stream", stream.Value, stream.Key)
-		}
-	}
-	var last string
-	for i, route := range routes {
+func (l *loader) refuseLoops(flow pipe.Flow) {
+	var previous sourcedRoute
+	for i, route := range l.inForce {
 		// A stream's default routes come together, and one fault says it for them all.
-		if last == route.key+route.Stream {
+		if route.key == previous.key && route.Stream == previous.Stream {
 			continue
 		}
-		last = route.key + route.Stream
-		entry := flow.Routes.Entries()[i]
+		previous = route
+		entry := flow.Routes.Given()[i]
 		if entry.Reads(flow.OutputStream) {
 			l.fault("output-stream", "%q is also read by %s %q (%s)", flow.OutputStream, route.key, route.Stream, route.source)
 		}
-		for _, stream := range own {
-			if entry.Reads(stream.Value) {
-				l.faultAt(route.key, route.source, "%q also matches the service's own %s stream, %q", route.Stream, stream.Key, stream.Value)
-			}
+		if kind, isOwn := readsOwnStream(entry); isOwn {
+			l.faultAt(route.key, route.source, "%q also matches the service's own %s streams", route.Stream, kind)
 		}
 	}
+}
+
+// ownPrefix begins the names of the streams that the service keeps for itself.
+const ownPrefix = "detecting_tension_"
+
+// ownStreams is how those names go on, for every node, flow and version.
+var ownStreams = []struct {
+	kind, name string
+	isPrefix   bool
+}{
+	{"input", ownPrefix + "input-", true},
+	{"input", ownPrefix + "input_", true},
+	{"input", ownPrefix + "fleet_input-", true},
+	{"checkpoint", ownPrefix + "checkpoint-", true},
+	{"checkpoint", ownPrefix + "checkpoint_", true},
+	{"checkpoint", ownPrefix + "fleet_checkpoint-", true},
+	{"corrections", junction.CorrectionsStream(""), true},
+	{"staging ledger", ownPrefix + "staging-", true},
+	{"start point", pipe.StartsStream, false},
+}
+
+// ownStream reports whether a name, or any that begins with it, is one of [ownStreams].
+func ownStream(name string, isPrefix bool) (kind string, isOwn bool) {
+	for _, own := range ownStreams {
+		if name == own.name || own.isPrefix && strings.HasPrefix(name, own.name) || isPrefix && strings.HasPrefix(own.name, name) {
+			return own.kind, true
+		}
+	}
+	return "", false
+}
+
+func readsOwnStream(entry junction.Entry) (kind string, isOwn bool) {
+	head, _, isOpen := strings.Cut(entry.Stream, placeholder)
+	if isOpen && !strings.HasPrefix(head, ownPrefix) {
+		return "", false // Such a pattern finds no node in the service's streams.
+	}
+	return ownStream(head, entry.Prefix || isOpen)
 }

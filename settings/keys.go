@@ -18,25 +18,28 @@ type Set uint
 const (
 	Store    Set = 1 << iota // store, password-file
 	Node                     // node
-	Routes                   // staging-stream, consensus-stream, routes
+	Routes                   // staging-stream, consensus-stream, routes, extra-routes
 	Output                   // output-stream, output-type
-	Rule                     // rule
+	Rule                     // rule, lost-after
 	Junction                 // junction
 	Listen                   // listen
 	Token                    // token, token-file
 	Notify                   // notify-url
+	Fleet                    // all-nodes, shard, and more than one node
+	Start                    // start, in-transit
+	Retain                   // retain
 
 	// Flow is all that [Settings.Flow] is made of.
 	Flow = Node | Routes | Output | Rule
 	// All is what the service itself takes.
-	All = Store | Flow | Junction | Listen | Token | Notify
+	All = Store | Flow | Junction | Listen | Token | Notify | Fleet | Start | Retain
 )
 
 // Use is what a command asks of the settings. One that it does not take has no
 // flag and keeps its default, whatever the environment and the file hold.
 type Use struct {
 	Takes Set
-	// Needs is Store, Node or both, if the command cannot do without.
+	// Needs is Store, Node or both, if the command cannot do without. With Fleet, all-nodes will do for Node.
 	Needs Set
 	// DefaultNode stands in where no node is given.
 	DefaultNode string
@@ -44,12 +47,15 @@ type Use struct {
 
 // Key describes a setting. Its Name is the flag's, and the key in the file.
 type Key struct {
-	Name        string
+	Name string
+	// Placeholder is empty for a flag that takes no value.
 	Placeholder string
 	Default     string
 	Help        string
-	// Repeats is a flag that may be repeated, a variable with commas, and a list in the file.
+	// Repeats is a flag that may be repeated, and a list in the file.
 	Repeats bool
+	// ListVariable takes several values, with commas between them. It is empty if there is none.
+	ListVariable string
 
 	set Set
 }
@@ -59,7 +65,11 @@ func (k Key) Variable() string {
 	return variablePrefix + strings.ToUpper(strings.ReplaceAll(k.Name, "-", "_"))
 }
 
-const variablePrefix = "TENSION_"
+const (
+	variablePrefix = "TENSION_"
+	// nodesVariable is apart from TENSION_NODE, where a comma is part of the id.
+	nodesVariable = variablePrefix + "NODES"
+)
 
 // Keys lists the settings that the command takes, but for routes, which only the file can hold.
 func (u Use) Keys() []Key {
@@ -72,12 +82,18 @@ func (u Use) allKeys() []Key {
 	return []Key{
 		{set: Store, Name: "store", Placeholder: "URL", Help: "The store's connection string, such as esdb://localhost:2113?tls=false."},
 		{set: Store, Name: "password-file", Placeholder: "FILE", Help: "A file with the password of the user in the connection string."},
-		{set: Node, Name: "node", Placeholder: "ID", Default: u.DefaultNode, Help: "This node's id, as the consensus writes it."},
-		{set: Routes, Name: "staging-stream", Placeholder: "NAME", Default: junction.DefaultStagingStream, Repeats: true, Help: "A stream that staging writes. A trailing * makes a prefix."},
-		{set: Routes, Name: "consensus-stream", Placeholder: "NAME", Default: junction.DefaultConsensusStream, Repeats: true, Help: "A stream that the consensus writes. A trailing * makes a prefix."},
+		{set: Node, Name: "node", Placeholder: "ID", Default: u.DefaultNode, Repeats: u.takes(Fleet), ListVariable: nodesVariable, Help: "A node's id, as the consensus writes it."},
+		{set: Fleet, Name: "all-nodes", Default: "false", Help: "Take every node that turns up in the name of a stream."},
+		{set: Fleet, Name: "shard", Placeholder: "I/N", Help: "Take only part I of N of the nodes, counted from 0."},
+		{set: Routes, Name: "staging-stream", Placeholder: "NAME", Default: junction.DefaultStagingStream, Repeats: true, ListVariable: variablePrefix + "STAGING_STREAM", Help: "A stream that staging writes. A trailing * makes a prefix."},
+		{set: Routes, Name: "consensus-stream", Placeholder: "NAME", Default: junction.DefaultConsensusStream, Repeats: true, ListVariable: variablePrefix + "CONSENSUS_STREAM", Help: "A stream that the consensus writes. A trailing * makes a prefix."},
 		{set: Output, Name: "output-stream", Placeholder: "NAME", Default: output.DefaultStream, Help: "The stream of the outputs."},
 		{set: Output, Name: "output-type", Placeholder: "TYPE", Default: output.DefaultType, Help: "The event type of the outputs."},
-		{set: Rule, Name: "rule", Placeholder: "RULE", Default: string(statemachine.Pull), Help: "When the flow is tensed: pull or eager."},
+		{set: Rule, Name: "rule", Placeholder: "RULE", Default: string(statemachine.Pull), Help: "When the flow is tensed: pull, once or eager."},
+		{set: Rule, Name: "lost-after", Placeholder: "N", Default: "0", Help: "Write off the proposals in transit after N pulls have passed one by. 0 never does."},
+		{set: Start, Name: "start", Placeholder: "POINT", Default: startBeginning, Help: "Where a new flow begins: beginning, or now for no outputs for the history."},
+		{set: Start, Name: "in-transit", Placeholder: "N", Help: "With --start now, how many proposals are in transit, so that the history is not read."},
+		{set: Retain, Name: "retain", Placeholder: "N", Default: "0", Help: "Keep only the last N events of the output and input streams. 0 sets no limit."},
 		{set: Junction, Name: "junction", Placeholder: "MODE", Default: string(junction.Projection), Help: "Where the inputs come from: projection or direct."},
 		{set: Listen, Name: "listen", Placeholder: "ADDR", Default: "127.0.0.1:8080", Help: "The service's HTTP address."},
 		{set: Token, Name: "token", Placeholder: "TOKEN", Help: "The bearer token for suspend and resume."},

@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/detecting-tension/detecting-tension/junction"
 )
 
 // Fault is one thing that is wrong with the settings.
@@ -55,6 +55,8 @@ const (
 	byFlag
 )
 
+const defaultSource = "default"
+
 // value is a setting's text, and where it came from.
 type value struct {
 	text   string
@@ -66,18 +68,11 @@ type value struct {
 type loader struct {
 	use Use
 	// values has at least one for every key.
-	values map[string][]value
-	// routes are the file's, if routesSource is set.
-	routes       []sourcedRoute
-	routesSource string
-	// routesBroken is a route that could not be read, and is not among them.
-	routesBroken bool
-	faults       Faults
-}
-
-type sourcedRoute struct {
-	junction.Route
-	key, source string
+	values              map[string][]value
+	routes, extraRoutes routeList
+	// inForce is the routes of the flow, in order.
+	inForce []sourcedRoute
+	faults  Faults
 }
 
 // Load reads and checks the settings that a command takes. flags holds the values
@@ -85,7 +80,7 @@ type sourcedRoute struct {
 func Load(use Use, flags map[string][]string, environ []string) (Settings, error) {
 	l := &loader{use: use, values: map[string][]value{}}
 	for _, key := range use.allKeys() {
-		l.values[key.Name] = []value{{text: key.Default, source: "default"}}
+		l.values[key.Name] = []value{{text: key.Default, source: defaultSource}}
 	}
 	for _, key := range use.Keys() {
 		var values []value
@@ -131,42 +126,117 @@ func plain(text string) bool {
 // serviceLink matches what Kubernetes injects for a service whose name begins with tension.
 var serviceLink = regexp.MustCompile(`_(SERVICE_HOST$|PORT$|PORT_)`)
 
-// readVariables takes an empty variable as unset. Other programs may share the
-// prefix, so an unknown name is a fault only if it is close to a known one.
+// readVariables takes an empty variable as unset.
 func (l *loader) readVariables(environ []string) {
-	keys := l.use.allKeys()
-	var known []string
-	for _, key := range keys {
-		known = append(known, strings.TrimPrefix(key.Variable(), variablePrefix))
-	}
+	variables := map[string]string{}
 	for _, pair := range environ {
 		variable, text, _ := strings.Cut(pair, "=")
-		name, ours := strings.CutPrefix(variable, variablePrefix)
-		if !ours || strings.TrimSpace(text) == "" || serviceLink.MatchString(variable) {
-			continue
-		}
-		if i := slices.Index(known, name); i >= 0 {
-			texts := []string{text}
-			if keys[i].Repeats {
-				texts = strings.Split(text, ",")
-			}
-			var values []value
-			for _, text := range texts {
-				values = append(values, value{strings.TrimSpace(text), variable, byVariable})
-			}
-			l.offer(keys[i], values)
-		} else if name == "ROUTES" && l.use.takes(Routes) {
-			l.faultAt("routes", variable, "can be given only in the settings file")
-		} else if i := slices.Index(known, suggest(name, known)); i >= 0 && l.use.takes(keys[i].set) {
-			l.faultAt(variable, "environment", "is no setting: did you mean %s?", keys[i].Variable())
+		if strings.HasPrefix(variable, variablePrefix) && strings.TrimSpace(text) != "" && !serviceLink.MatchString(variable) {
+			variables[variable] = strings.TrimSpace(text)
 		}
 	}
+	for _, key := range l.use.allKeys() {
+		l.offer(key, l.variableValues(key, variables))
+		delete(variables, key.Variable())
+		delete(variables, key.ListVariable)
+	}
+	for _, variable := range slices.Sorted(maps.Keys(variables)) {
+		l.refuseMisspelt(variable)
+	}
+}
+
+func (l *loader) variableValues(key Key, variables map[string]string) []value {
+	one, hasOne := variables[key.Variable()]
+	list, hasList := variables[key.ListVariable]
+	if hasOne && hasList && key.Variable() != key.ListVariable && l.use.takes(key.set) && !l.isGiven(key.Name) {
+		l.faultAt(key.Name, key.ListVariable, "cannot be used with %s: remove one or the other", key.Variable())
+	}
+	var values []value
+	if hasList {
+		for text := range strings.SplitSeq(list, ",") {
+			values = append(values, value{strings.TrimSpace(text), key.ListVariable, byVariable})
+		}
+		return values
+	}
+	if hasOne {
+		values = append(values, value{one, key.Variable(), byVariable})
+	}
+	return values
+}
+
+// refuseMisspelt is given an unknown variable. Other programs may share the
+// prefix, so it is a fault only if it is close to a setting that the command takes.
+func (l *loader) refuseMisspelt(variable string) {
+	name := strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(variable, variablePrefix), "_", "-"))
+	if name == routesKey || name == extraRoutesKey {
+		if l.use.takes(Routes) {
+			l.faultAt(name, variable, "can be given only in the settings file")
+		}
+		return
+	}
+	keys := l.use.allKeys()
+	meant := slices.Index(names(keys), suggest(name, names(keys)))
+	if meant >= 0 && l.use.takes(keys[meant].set) {
+		l.faultAt(variable, "environment", "is no setting: did you mean %s?", keys[meant].Variable())
+	}
+}
+
+func names(keys []Key) []string {
+	var names []string
+	for _, key := range keys {
+		names = append(names, key.Name)
+	}
+	return names
 }
 
 func (l *loader) text(key string) string { return l.values[key][0].text }
 
+func (l *loader) source(key string) string { return l.values[key][0].source }
+
+func (l *loader) isGiven(key string) bool { return l.values[key][0].layer > byDefault }
+
+func (l *loader) number(key string, most uint64) uint64 {
+	number, err := strconv.ParseUint(l.text(key), 10, 64)
+	if err != nil || number > most {
+		l.fault(key, "%q is not a whole number from 0 to %d", l.text(key), most)
+		return 0
+	}
+	return number
+}
+
+func (l *loader) boolean(key string) bool {
+	switch strings.ToLower(l.text(key)) {
+	case "true", "yes", "on", "1":
+		return true
+	case "false", "no", "off", "0":
+		return false
+	}
+	l.fault(key, "%q is neither true nor false", l.text(key))
+	return false
+}
+
+// choose treats two keys as one setting. It returns the one that the higher
+// layer gives, or the first if neither has a value, and empties the other.
+func (l *loader) choose(first, second string) string {
+	if l.text(second) == "" {
+		return first
+	}
+	if l.text(first) == "" {
+		return second
+	}
+	if l.values[first][0].layer == l.values[second][0].layer {
+		l.fault(second, "cannot be used with %s (%s): remove one or the other", first, l.source(first))
+	}
+	winner, loser := first, second
+	if l.values[second][0].layer > l.values[first][0].layer {
+		winner, loser = second, first
+	}
+	l.values[loser] = []value{{source: "overridden by " + l.source(winner)}}
+	return winner
+}
+
 func (l *loader) fault(key, format string, args ...any) {
-	l.faultAt(key, l.values[key][0].source, format, args...)
+	l.faultAt(key, l.source(key), format, args...)
 }
 
 func (l *loader) faultAt(key, source, format string, args ...any) {

@@ -3,9 +3,7 @@
 package settings
 
 import (
-	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/url"
 	"slices"
@@ -32,7 +30,11 @@ type Settings struct {
 	// Store has the password of password-file. It cannot be dialled unless HasStore.
 	Store    esdb.Config
 	HasStore bool
-	Node     string
+	// Node is the id of a single node. It is empty for a fleet.
+	Node  string
+	Start pipe.StartAt
+	// Retain is the $maxCount of the output and input streams, or 0.
+	Retain   uint64
 	Junction junction.Mode
 	Listen   string
 	// Token is from token or token-file, or empty.
@@ -41,12 +43,15 @@ type Settings struct {
 	LogLevel  slog.Level
 	LogFormat LogFormat
 
-	flow  pipe.Flow
-	lines []Line
+	fleet         pipe.Fleet
+	lines, routes []Line
 }
 
-// Flow is the node's routes, rule and output. With no node, its names hold {node}.
-func (s Settings) Flow() pipe.Flow { return s.flow }
+// Flow is the node's routes, rule and output. For a fleet, and with no node, its names hold {node}.
+func (s Settings) Flow() pipe.Flow { return s.fleet.Flow }
+
+// Fleet is the nodes of the settings. One node with no shard is a fleet of one, under that node's own names.
+func (s Settings) Fleet() pipe.Fleet { return s.fleet }
 
 // Line is a setting in force, fit to be shown.
 type Line struct{ Key, Value, Source string }
@@ -54,25 +59,58 @@ type Line struct{ Key, Value, Source string }
 // Lines lists the settings that the command takes, without any secret.
 func (s Settings) Lines() []Line { return s.lines }
 
+// Routes lists the routes in force, in order, each under the key of the setting that gave it.
+func (s Settings) Routes() []Line { return s.routes }
+
+// IsGiven reports whether a flag, a variable or the file gave the setting.
+func (s Settings) IsGiven(key string) bool {
+	return slices.ContainsFunc(s.lines, func(line Line) bool { return line.Key == key && line.Source != defaultSource })
+}
+
 func (l *loader) settings() Settings {
-	s := Settings{Node: l.text("node"), HasStore: l.text("store") != ""}
-	for _, key := range l.use.Keys() {
-		if l.use.Needs&key.set != 0 && (key.Name == "store" || key.Name == "node") && l.text(key.Name) == "" {
-			l.faultAt(key.Name, "", "is missing: give --%s, %s, or \"%[1]s:\" in the settings file", key.Name, key.Variable())
-		}
+	members := l.members()
+	l.refuseMissing(members)
+	s := Settings{
+		Store:     l.store(),
+		HasStore:  l.text("store") != "",
+		fleet:     l.fleet(members),
+		Start:     l.start(members),
+		Retain:    l.number("retain", maxCount),
+		Junction:  oneOf(l, "junction", junction.Projection, junction.Direct),
+		Listen:    l.listen(),
+		Token:     l.token(),
+		NotifyURL: l.text("notify-url"),
+		LogLevel:  l.logLevel(),
+		LogFormat: oneOf(l, "log-format", LogAuto, LogText, LogJSON),
 	}
-	s.Store = l.store()
-	s.flow = l.flow()
-	s.Junction = oneOf(l, "junction", junction.Projection, junction.Direct)
-	s.Listen = l.listen()
-	s.Token = l.token()
-	s.NotifyURL = l.text("notify-url")
-	if err := s.LogLevel.UnmarshalText([]byte(l.text("log-level"))); err != nil {
+	if !members.isFleet {
+		s.Node = l.text("node")
+	}
+	s.lines = l.lines(map[string]string{"store": s.Store.String(), "token": hidden, "notify-url": l.notifyOrigin()})
+	for _, route := range l.inForce {
+		s.routes = append(s.routes, route.line())
+	}
+	return s
+}
+
+func (l *loader) refuseMissing(m members) {
+	refuse := func(key Key) {
+		l.faultAt(key.Name, "", "is missing: give --%s, %s, or \"%[1]s:\" in the settings file", key.Name, key.Variable())
+	}
+	if l.use.Needs&Store != 0 && l.text("store") == "" {
+		refuse(Key{Name: "store"})
+	}
+	if l.use.Needs&Node != 0 && l.text("node") == "" && !m.all {
+		refuse(Key{Name: "node"})
+	}
+}
+
+func (l *loader) logLevel() slog.Level {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(l.text("log-level"))); err != nil {
 		l.fault("log-level", "%q is none of [debug info warn error]", l.text("log-level"))
 	}
-	s.LogFormat = oneOf(l, "log-format", LogAuto, LogText, LogJSON)
-	s.lines = l.lines(map[string]string{"store": s.Store.String(), "token": hidden, "notify-url": l.notifyOrigin()})
-	return s
+	return level
 }
 
 func oneOf[T ~string](l *loader, key string, choices ...T) T {
@@ -106,24 +144,15 @@ func (l *loader) listen() string {
 	return address
 }
 
-// token treats token and token-file as one setting, so the higher layer wins.
 func (l *loader) token() string {
-	key, direct, file := "token", l.values["token"][0], l.values["token-file"][0]
-	token := direct.text
-	switch {
-	case file.text == "":
-	case token != "" && direct.layer == file.layer:
-		l.fault("token-file", "cannot be used with token (%s): remove one or the other", direct.source)
-	case token != "" && direct.layer > file.layer:
-		l.values["token-file"] = []value{{source: "overridden by " + direct.source}}
-	default:
-		key, token = "token-file", l.readSecret("token-file")
-		if direct.text != "" {
-			l.values["token"] = []value{{source: "overridden by " + file.source}}
-		}
+	key := l.choose("token", "token-file")
+	token := l.text(key)
+	if key == "token-file" {
+		token = l.readSecret(key)
 	}
 	// HTTP drops the spaces around a header's value.
-	if token = strings.TrimSpace(token); strings.ContainsFunc(token, func(r rune) bool { return r > '~' }) {
+	token = strings.TrimSpace(token)
+	if strings.ContainsFunc(token, func(r rune) bool { return r > '~' }) {
 		l.fault(key, "the token must be ASCII, to go in an HTTP header")
 	}
 	return token
@@ -153,7 +182,7 @@ func (l *loader) notifyOrigin() string {
 func (l *loader) lines(masks map[string]string) []Line {
 	var lines []Line
 	for _, key := range l.use.Keys() {
-		if key.set == Routes && l.routesSource != "" {
+		if key.set == Routes && l.routes.source != "" {
 			continue
 		}
 		for _, v := range l.values[key.Name] {
@@ -162,13 +191,6 @@ func (l *loader) lines(masks map[string]string) []Line {
 			}
 			lines = append(lines, Line{key.Name, v.text, v.source})
 		}
-	}
-	for _, route := range l.routes {
-		text := route.Type + " in " + route.Stream
-		for _, path := range slices.Sorted(maps.Keys(route.Where)) {
-			text += fmt.Sprintf(", %s=%q", path, route.Where[path])
-		}
-		lines = append(lines, Line{route.key, text + " is " + string(route.Input), route.source})
 	}
 	return lines
 }

@@ -57,18 +57,29 @@ func TestEverySettingHasOnePrecedence(t *testing.T) {
 		"password-file": {"secret", "./secret", "././secret"},
 		"token-file":    {"secret", "./secret", "././secret"},
 		"rule":          {"eager", "pull", "eager"},
+		"lost-after":    {"1", "2", "3"},
+		"retain":        {"1", "2", "3"},
+		"in-transit":    {"1", "2", "3"},
+		"start":         {"now", "beginning", "now"},
+		"shard":         {"0/2", "1/2", "2/3"},
+		"all-nodes":     {"true", "false", "true"},
 		"junction":      {"direct", "projection", "direct"},
 		"listen":        {":1", ":2", ":3"},
 		"notify-url":    {"http://a", "http://b", "http://c"},
 		"log-level":     {"debug", "warn", "error"},
 		"log-format":    {"text", "json", "text"},
 	}
+	needed := map[string]string{
+		"in-transit": "TENSION_START=now",
+		"shard":      "TENSION_STAGING_STREAM=s-{node}",
+		"all-nodes":  "TENSION_STAGING_STREAM=s-{node}",
+	}
 	for _, key := range everything.Keys() {
 		if key.Name == "config" {
 			continue
 		}
 		values := cmp.Or(special[key.Name], [3]string{"a", "b", "c"})
-		var c call
+		c := call{environ: needed[key.Name]}
 		expect := func(value, source string) {
 			if key.Name == "token" && value != "" {
 				require.Equal(t, value, c.must(t).Token)
@@ -80,7 +91,7 @@ func TestEverySettingHasOnePrecedence(t *testing.T) {
 		expect(key.Default, "default")
 		c.file = fmt.Sprintf("%s: %q", key.Name, values[0])
 		expect(values[0], "t.yaml:1")
-		c.environ = key.Variable() + "="
+		c.environ += " " + key.Variable() + "="
 		expect(values[0], "t.yaml:1")
 		c.environ += values[1]
 		expect(values[1], key.Variable())

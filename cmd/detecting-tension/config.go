@@ -29,6 +29,9 @@ func (configCommand) Run(_ context.Context, app *app) error {
 	for _, line := range app.settings.Lines() {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", line.Key, line.Source, cmp.Or(line.Value, "(not set)"))
 	}
+	for _, line := range app.settings.Routes() {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", line.Key, line.Source, line.Value)
+	}
 	if app.settings.Node == "" {
 		fmt.Fprintln(table, "\nWith a node, this also prints the names of its streams and its projection.")
 		return table.Flush()

@@ -70,7 +70,12 @@ func settingFlag(key settings.Key, flags map[string][]string) *kong.Flag {
 	if key.Default != "" {
 		notes = append(notes, "default "+key.Default)
 	}
+	isSwitch := key.Placeholder == ""
 	collect := func(ctx *kong.DecodeContext, _ reflect.Value) error {
+		if isSwitch && ctx.Scan.Peek().Type != kong.FlagValueToken {
+			flags[key.Name] = append(flags[key.Name], "true")
+			return nil
+		}
 		token, err := ctx.Scan.PopValue(key.Name)
 		if err != nil { // kong's message quotes the next argument, which may be a secret.
 			return errors.New("needs a value: write --" + key.Name + "=" + key.Placeholder)
@@ -86,6 +91,9 @@ func settingFlag(key settings.Key, flags map[string][]string) *kong.Flag {
 		Mapper: kong.MapperFunc(collect),
 		Tag:    &kong.Tag{},
 		Target: reflect.ValueOf(new(string)).Elem(),
+	}
+	if isSwitch {
+		flag.Target = reflect.ValueOf(new(bool)).Elem()
 	}
 	return flag
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/web"
 	"github.com/detecting-tension/detecting-tension/internal/web/notify"
-	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
@@ -62,7 +61,13 @@ func (a *app) serve(ctx context.Context, listener net.Listener, dial eventlog.Di
 	}
 	server := web.New(a.settings.Token, version(), a.log)
 	service := supervisor.New(supervisor.Config{
-		Dial: dial, Fleet: pipe.Fleet{Flow: a.settings.Flow()}, Junction: a.settings.Junction, Logger: a.log, Watchers: append(server.Watchers(), watchers...),
+		Dial:     dial,
+		Fleet:    a.settings.Fleet(),
+		Start:    a.settings.Start,
+		Retain:   a.settings.Retain,
+		Junction: a.settings.Junction,
+		Logger:   a.log,
+		Watchers: append(server.Watchers(), watchers...),
 	})
 	group.Go(func() error { return server.Serve(telling, listener, service) })
 	service.Run(ctx)
