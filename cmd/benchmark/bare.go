@@ -33,7 +33,8 @@ func dialBare(url string) (*bare, error) {
 	if err != nil || config.Address == "" {
 		return nil, errors.New("--store must name one node") // The client's own error holds the password.
 	}
-	b, transport := &bare{}, insecure.NewCredentials()
+	b := &bare{}
+	transport := insecure.NewCredentials()
 	if !config.DisableTLS {
 		transport = credentials.NewTLS(&tls.Config{RootCAs: config.RootCAs, InsecureSkipVerify: config.SkipCertificateVerification})
 		b.login = config.Username + ":" + config.Password
@@ -63,13 +64,15 @@ func (b *bare) read(ctx context.Context, n int, prefixes ...string) error {
 	}})
 	for err == nil {
 		var response *streams.ReadResp
-		if response, err = reading.Recv(); response.GetEvent() != nil {
+		response, err = reading.Recv()
+		if response.GetEvent() != nil {
 			n--
 		}
 	}
 	if !errors.Is(err, io.EOF) {
 		return err
-	} else if n != 0 {
+	}
+	if n != 0 {
 		return fmt.Errorf("the bare read is %d events short", n)
 	}
 	return nil
@@ -101,9 +104,11 @@ func (b *bare) write(ctx context.Context, writes iter.Seq[write]) error {
 	})
 	group.Go(func() error {
 		for range unanswered {
-			if response, err := appending.Recv(); err != nil {
+			response, err := appending.Recv()
+			if err != nil {
 				return err
-			} else if refusal := response.GetError(); refusal != nil {
+			}
+			if refusal := response.GetError(); refusal != nil {
 				return fmt.Errorf("writing the history: %s", refusal.GetMessage())
 			}
 		}

@@ -6,9 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
@@ -19,20 +20,31 @@ var (
 	plainScript string
 	//go:embed server.js
 	serverScript string
+	//go:embed fleet.js
+	fleetScript string
+)
+
+const (
+	limitName = "limit"
+	// bareAppends is how many appends the limit has under way at once.
+	bareAppends = 64
+	// eventsPerAppend keeps the limit's appends below the server's size limit.
+	eventsPerAppend = 4000
 )
 
 // errFaulted is a contender that the store cannot run, as the embedded one cannot run fromStreams.
 var errFaulted = errors.New("its projection is faulted")
 
-// contender starts a design that fills an output stream from the start of the history.
+// contender starts a design that fills the output streams with a prefix, from the start of the history.
 type contender struct {
 	name  string
-	start func(ctx context.Context, output string) (*entry, error)
+	start func(ctx context.Context, outputs string) (*entry, error)
 }
 
 // entry is a contender at work.
 type entry struct {
-	output string
+	// outputs is the prefix of its output streams.
+	outputs string
 	// projection is the name of its own, if it has one.
 	projection string
 	// service is set if it is this service.
@@ -41,74 +53,83 @@ type entry struct {
 }
 
 func (b *bench) contenders() []contender {
-	var chosen []contender
-	for _, c := range []contender{
-		{"plain", b.plain},
-		{"server", func(ctx context.Context, output string) (*entry, error) { return b.project(ctx, serverScript, output) }},
-		{"projection", b.serviceWith(junction.Projection)},
-		{"direct", b.serviceWith(junction.Direct)},
-	} {
-		if b.runs(c.name) {
-			chosen = append(chosen, c)
-		}
+	all := []contender{
+		{limitName, b.startLimit},
+		{"plain", b.startPlain},
+		{"server", b.startServer},
+		{"projection", b.serviceWith(variant{junction: junction.Projection, key: defaultKey})},
+		{"direct", b.serviceWith(variant{junction: junction.Direct, key: defaultKey})},
+		{"keyless", b.serviceWith(variant{junction: junction.Direct})},
 	}
-	return chosen
+	return slices.DeleteFunc(all, func(c contender) bool {
+		isForOneNodeUnderPull := c.name == "plain" && (b.history.shape.Nodes > 1 || b.history.shape.Rule != "pull")
+		return isForOneNodeUnderPull || !slices.Contains(b.options.Only, c.name)
+	})
 }
 
-// turn starts a contender, measures it, stops it, and checks all its outputs.
-func (b *bench) turn(ctx context.Context, c contender, measure func(*entry) error) error {
-	b.entries++
-	output := fmt.Sprintf("out%d_%s", b.entries, b.node)
-	e, err := c.start(ctx, output)
-	if err == nil {
-		e.output = output
-		err = errors.Join(measure(e), e.stop())
+// startLimit reads upstream and does nothing with it, and then appends the outputs that it was told beforehand.
+func (b *bench) startLimit(ctx context.Context, outputs string) (*entry, error) {
+	h := b.history
+	if err := b.bare.read(ctx, h.upstream, h.stagingPrefix(), h.consensusPrefix()); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = b.check(ctx, output)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", c.name, err)
-	}
-	return nil
+	return &entry{stop: func() error { return nil }}, b.appendOwed(ctx, outputs, false)
 }
 
-// level waits until the entry has written as many outputs as are owed.
-func (b *bench) level(ctx context.Context, e *entry) error {
-	for polls := 1; ; polls++ {
-		last, ok, err := eventlog.Last(ctx, b.log, e.output)
-		if err != nil || len(b.owed) == 0 || ok && int(last.Revision)+1 >= len(b.owed) {
-			return err
+// appendOwed writes each node's outputs, or only its last.
+func (b *bench) appendOwed(ctx context.Context, outputs string, onlyLast bool) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(bareAppends)
+	for _, n := range b.history.nodes {
+		owed := n.owed
+		if onlyLast {
+			owed = owed[len(owed)-1:]
 		}
-		if time.Sleep(10 * time.Millisecond); polls%100 != 0 {
-			continue
-		}
-		if e.service != nil && e.service.ended() {
-			return fmt.Errorf("the service has ended: %s", &e.service.log)
-		}
-		listed, _ := b.log.Projections(ctx) // The store may run none.
-		for _, projection := range listed {
-			if projection.Name == e.projection && projection.Faulted() {
-				return fmt.Errorf("%w: %s", errFaulted, projection.Reason)
+		group.Go(func() error {
+			var writes []write
+			for part := range slices.Chunk(owed, eventsPerAppend) {
+				w := write{stream: outputs + n.id}
+				for _, output := range part {
+					w.events = append(w.events, output.event())
+				}
+				writes = append(writes, w)
 			}
-		}
+			return b.append(ctx, writes...)
+		})
 	}
+	return group.Wait()
+}
+
+func (t tensed) event() eventlog.Event {
+	body, _ := json.Marshal(t) // Strings and integers always encode.
+	return eventlog.Event{ID: uuid.New(), Type: t.Tag, JSON: true, Data: body}
+}
+
+// startServer runs the whole rule in one projection.
+func (b *bench) startServer(ctx context.Context, outputs string) (*entry, error) {
+	if shape := b.history.shape; shape.Nodes > 1 || shape.Rule != "pull" {
+		return b.project(ctx, fleetScript, outputs)
+	}
+	return b.project(ctx, serverScript, outputs+b.history.nodes[0].id)
 }
 
 func (b *bench) project(ctx context.Context, script, target string) (*entry, error) {
-	name := target + "_projection"
-	script = fmt.Sprintf("var node = %q, staging = %q, consensus = %q, target = %q;\n%s", b.node, b.staging(), b.consensus(), target, script)
+	h := b.history
+	variables := fmt.Sprintf("var node = %q, staging = %q, consensus = %q, target = %q, oneStream = %t, once = %t;\n",
+		h.nodes[0].id, h.stagingPrefix(), h.consensusPrefix(), target, h.shape.Streams == 1, h.shape.Rule == "once")
+	name := "projection_" + target
 	stop := func() error { return b.log.CommandProjection(context.WithoutCancel(ctx), name, eventlog.Disable) }
-	return &entry{projection: name, stop: stop}, b.log.CreateProjection(ctx, name, script)
+	return &entry{projection: name, stop: stop}, b.log.CreateProjection(ctx, name, variables+script)
 }
 
-// plain is a fromStreams junction, a fold from the start, and one append for each output.
-func (b *bench) plain(ctx context.Context, output string) (*entry, error) {
-	inputs := output + "_inputs"
+// startPlain runs a junction, a fold from the start, and one append for each output.
+func (b *bench) startPlain(ctx context.Context, outputs string) (*entry, error) {
+	inputs := "inputs_" + outputs
 	e, err := b.project(ctx, plainScript, inputs)
 	if err != nil {
 		return nil, err
 	}
+	output := outputs + b.history.nodes[0].id
 	folding, cancel := context.WithCancel(ctx)
 	ended := make(chan error, 1)
 	go func() { ended <- b.foldPlainly(folding, inputs, output) }()
@@ -124,7 +145,8 @@ func (b *bench) plain(ctx context.Context, output string) (*entry, error) {
 }
 
 func (b *bench) foldPlainly(ctx context.Context, inputs, output string) error {
-	state, next := tensed{Tag: "Tensed"}, uint64(0)
+	state := tensed{Tag: "Tensed"}
+	var next uint64
 	for record, err := range b.log.Subscribe(ctx, inputs, 0) {
 		switch {
 		case err != nil:
@@ -137,8 +159,7 @@ func (b *bench) foldPlainly(ctx context.Context, inputs, output string) error {
 			if err := json.Unmarshal(record.Data, &state.Cause); err != nil {
 				return err
 			}
-			body, _ := json.Marshal(state) // Strings and integers always encode.
-			if _, err := b.log.Append(ctx, output, eventlog.ExpectNext(next), eventlog.Event{ID: uuid.New(), Type: state.Tag, JSON: true, Data: body}); err != nil {
+			if _, err := b.log.Append(ctx, output, eventlog.ExpectNext(next), state.event()); err != nil {
 				return err
 			}
 			next++

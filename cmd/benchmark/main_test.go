@@ -10,19 +10,29 @@ import (
 )
 
 func TestAContenderIsTimedOnlyIfItsOutputsAreRight(t *testing.T) {
-	store := teststore.GRPC(t)
-	bare, err := dialBare(store.URL)
-	require.NoError(t, err)
-	defer bare.Close()
-	b := &bench{options: options{Only: []string{"server"}}, log: store.Log(t), bare: bare, node: "n"}
-	require.NoError(t, b.record(t.Context(), history{Events: 1200, Tensed: "half", Foreign: 0.5}, true))
-	require.NoError(t, bare.read(t.Context(), b.staged+b.revision, b.staging(), b.consensus()))
-	require.InDelta(t, 50, len(b.owed), 15)
+	for name, shape := range map[string]shape{
+		"one node": {Events: 1200, Nodes: 1, Active: 1, Strangers: 3, Rule: "pull", Tensed: "half", Foreign: 0.5},
+		"a fleet":  {Events: 600, Nodes: 20, Active: 5, Streams: 1, Rule: "once", Tensed: "half"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx := t.Context()
+			store := teststore.GRPC(t)
+			bare, err := dialBare(store.URL)
+			require.NoError(t, err)
+			defer bare.Close()
+			h := newHistory("test", shape)
+			b := &bench{options: options{Only: []string{limitName, "server"}, Shape: shape}, log: store.Log(t), bare: bare, history: h}
+			require.NoError(t, bare.write(ctx, h.writes(shape.blocks(), true)))
+			require.Greater(t, h.outputs, 30)
 
-	server := b.contenders()[0]
-	require.NoError(t, b.turn(t.Context(), server, func(e *entry) error { return b.level(t.Context(), e) }))
-	require.ErrorContains(t, b.turn(t.Context(), server, func(e *entry) error {
-		require.NoError(t, b.level(t.Context(), e))
-		return b.append(t.Context(), write{e.output, []eventlog.Event{event("Tensed", `"staged":1`)}})
-	}), "is wrong")
+			for _, c := range b.contenders() {
+				_, err := b.turn(ctx, c, func(e *entry) error { return b.awaitOutputs(ctx, e) })
+				require.NoError(t, err)
+			}
+			_, err = b.turn(ctx, b.contenders()[0], func(e *entry) error {
+				return b.append(ctx, write{stream: e.outputs + h.nodes[0].id, events: []eventlog.Event{event("Tensed", `"staged":1`)}})
+			})
+			require.ErrorContains(t, err, "is wrong")
+		})
+	}
 }

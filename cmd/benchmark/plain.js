@@ -1,16 +1,18 @@
-// The plain design's junction. The variables above are node, staging, consensus and target.
+// The plain design's junction. The variables above it are set in contenders.go.
 function forward(kind, event) {
   emit(target, kind, { stream: event.streamId, revision: event.sequenceNumber });
 }
 
-fromStreams([staging, consensus]).when({
-  LocalProposalStaged: function (state, event) {
-    forward("LocalProposalStaged", event);
-  },
-  ProposalAccepted: function (state, event) {
-    if (event.body.byProposer.proposerId === node) forward("LocalProposalAccepted", event);
-  },
-  ConsensusReached: function (state, event) {
-    forward("ConsensusReached", event);
+// Over a category of streams, fromStreams would mix up the order.
+var source = oneStream ? fromStreams([staging + node, consensus + "0"]) : fromAll();
+
+source.when({
+  $any: function (state, event) {
+    if (event.streamId === staging + node) {
+      forward("LocalProposalStaged", event);
+    } else if (event.streamId.startsWith(consensus)) {
+      if (event.eventType === "ConsensusReached") forward("ConsensusReached", event);
+      else if (event.body.byProposer.proposerId === node) forward("LocalProposalAccepted", event);
+    }
   },
 });

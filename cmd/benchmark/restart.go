@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -12,66 +12,64 @@ import (
 	"github.com/detecting-tension/detecting-tension/junction"
 )
 
+const (
+	// eventsBeforeKill come just before each kill, so that the service has inputs that no checkpoint covers.
+	eventsBeforeKill = 1500
+	// checkpointQuiet is longer than a single node's checkpoint takes to fall due.
+	checkpointQuiet = 6 * time.Second
+)
+
 type restartCommand struct {
-	History history       `embed:""`
-	Idle    time.Duration `default:"10s" help:"How long to watch the idle service, and the stalled one."`
+	Idle time.Duration `default:"10s" help:"How long to watch the idle service."`
 }
 
 func (c restartCommand) Run(ctx context.Context, b *bench) error {
+	h := b.history
+	if err := b.bare.write(ctx, h.writes(h.shape.blocks(), false)); err != nil {
+		return err
+	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "JUNCTION\tFIRST OUTPUT AFTER KILL -9, ms\tWORST\tIDLE CPU\tIDLE WRITES")
-	if err := b.record(ctx, c.History, false); err != nil {
-		return err
-	}
-	peak, err := b.stalled(ctx, c.Idle)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("%d events; peak behind a stalled sink: %.0f MiB\n", c.History.Events, peak)
 	for _, mode := range []junction.Mode{junction.Direct, junction.Projection} {
-		if !b.runs(string(mode)) {
+		if !slices.Contains(b.options.Only, string(mode)) {
 			continue
 		}
-		err := b.turn(ctx, contender{string(mode), b.serviceWith(mode)}, func(e *entry) error {
-			if err := b.quiet(ctx, e); err != nil {
-				return err
-			}
-			cpu, writes, err := c.idle(ctx, b, e)
+		v := variant{junction: mode, key: defaultKey}
+		_, err := b.turn(ctx, contender{string(mode), b.serviceWith(v)}, func(e *entry) error {
+			cpu, writes, err := c.watchIdle(ctx, b, e)
 			if err != nil {
 				return err
 			}
-			samples, err := c.restarts(ctx, b, e, mode)
-			if err == nil {
-				fmt.Fprintf(table, "%s\t%.0f\t%.0f\t%.2f%%\t%d\n", mode, 1000*quantile(samples, 0.5).Seconds(), 1000*quantile(samples, 1).Seconds(), 100*cpu, writes)
+			samples, err := restarts(ctx, b, e, v)
+			if err != nil {
+				return err
 			}
-			return err
+			fmt.Fprintf(table, "%s\t%.0f\t%.0f\t%.1f%%\t%d\n", mode, milliseconds(quantile(samples, 0.5)), milliseconds(quantile(samples, 1)), 100*cpu, writes)
+			return nil
 		})
 		if err != nil {
 			return err
 		}
 	}
+	fmt.Printf("%d nodes, %d events\n", len(h.nodes), h.shape.Events)
 	return table.Flush()
 }
 
-// quiet waits until the entry is level and nothing has been written for longer than a checkpoint takes to fall due.
-func (b *bench) quiet(ctx context.Context, e *entry) error {
-	err := b.level(ctx, e)
-	for before, head := (eventlog.Position{Commit: 1}), (eventlog.Position{}); err == nil && head != before; {
-		before = head
-		time.Sleep(6 * time.Second)
-		head, err = eventlog.Head(ctx, b.log)
+// watchIdle returns the share of a core that the service uses once it has caught up, and how much it writes.
+func (c restartCommand) watchIdle(ctx context.Context, b *bench, e *entry) (cpu float64, writes int, err error) {
+	if err := b.awaitOutputs(ctx, e); err != nil {
+		return 0, 0, err
 	}
-	return err
-}
-
-func (c restartCommand) idle(ctx context.Context, b *bench, e *entry) (cpu float64, writes int, err error) {
+	if err := b.awaitQuiet(ctx, checkpointQuiet); err != nil {
+		return 0, 0, err
+	}
 	before, err := eventlog.Head(ctx, b.log)
 	if err != nil {
 		return 0, 0, err
 	}
-	used := e.service.cpu()
+	used := cpuTime(e.service.process.Pid)
 	time.Sleep(c.Idle)
-	cpu = float64(e.service.cpu()-used) / float64(c.Idle)
+	cpu = float64(cpuTime(e.service.process.Pid)-used) / float64(c.Idle)
 	for record, err := range b.log.Recent(ctx, 1000) {
 		if err != nil || !record.Position.After(before) {
 			return cpu, writes, err
@@ -81,30 +79,37 @@ func (c restartCommand) idle(ctx context.Context, b *bench, e *entry) (cpu float
 	return cpu, writes, nil
 }
 
-// restarts kills the service, writes a tensed block, and times from the start of a new process to that block's output.
-func (c restartCommand) restarts(ctx context.Context, b *bench, e *entry, mode junction.Mode) ([]time.Duration, error) {
+// restarts kills the service, writes a tensed block, and times from the start of a new process to the first output.
+func restarts(ctx context.Context, b *bench, e *entry, v variant) ([]time.Duration, error) {
+	h := b.history
 	var samples []time.Duration
-	for range b.Repeats {
-		// The flow goes on as it was up to the kill, so a flow never tensed has no output near.
-		if err := b.record(ctx, history{Events: 1500, Tensed: c.History.Tensed}, false); err != nil {
+	for range b.options.Repeats {
+		if err := b.bare.write(ctx, h.writes(eventsBeforeKill/h.shape.perBlock(), false)); err != nil {
 			return nil, err
 		}
-		time.Sleep(100 * time.Millisecond)
+		if err := b.awaitOutputs(ctx, e); err != nil {
+			return nil, err
+		}
 		e.service.kill()
-		staging, consensus := b.block(0)
-		if err := errors.Join(b.append(ctx, staging), b.append(ctx, consensus)); err != nil {
+		if err := b.append(ctx, h.block("always")...); err != nil {
 			return nil, err
 		}
-		began := time.Now()
-		restarted, err := b.launch(ctx, mode, e.output)
+
+		awaitOutputs, stop, err := b.subscribe(ctx, e.outputs)
 		if err != nil {
 			return nil, err
 		}
-		e.service = restarted
-		if _, _, err := eventlog.First(b.log.Subscribe(ctx, e.output, uint64(len(b.owed)-1))); err != nil {
-			return nil, err
+		began := time.Now()
+		restarted, err := b.launch(ctx, v, e.outputs)
+		if err == nil {
+			e.service = restarted
+			err = awaitOutputs(1)
 		}
 		samples = append(samples, time.Since(began))
+		stop()
+		if err != nil {
+			return nil, err
+		}
 	}
-	return samples, nil
+	return samples, b.awaitOutputs(ctx, e)
 }

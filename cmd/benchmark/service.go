@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -14,6 +15,19 @@ import (
 	"github.com/detecting-tension/detecting-tension/junction"
 )
 
+const defaultKey = "localOffset"
+
+// variant is a way to run the service.
+type variant struct {
+	junction junction.Mode
+	// key is the staging route's, or empty.
+	key string
+	// node is served alone, if it is set. Otherwise all the history's nodes are.
+	node string
+	// binary is run in place of the one that is measured, if it is set.
+	binary string
+}
+
 // service is the real binary, as a child process.
 type service struct {
 	process *os.Process
@@ -21,48 +35,70 @@ type service struct {
 	exited  chan struct{}
 }
 
-// Each entry has a route of its own that matches nothing, and so a junction of its own.
-const serviceSettings = `
-node: %[1]s
-output-stream: %[4]s
-routes:
-  - {stream: %[2]s, type: LocalProposalStaged, input: LocalProposalStaged}
-  - {stream: %[3]s, type: ProposalAccepted, where: {byProposer.proposerId: "{node}"}, input: LocalProposalAccepted}
-  - {stream: %[3]s, type: %[4]s, input: LocalProposalAccepted}
-  - {stream: %[3]s, type: ConsensusReached, input: ConsensusReached}
-`
-
-func (b *bench) serviceWith(mode junction.Mode) func(context.Context, string) (*entry, error) {
-	return func(ctx context.Context, output string) (*entry, error) {
-		s, err := b.launch(ctx, mode, output)
+func (b *bench) serviceWith(v variant) func(context.Context, string) (*entry, error) {
+	return func(ctx context.Context, outputs string) (*entry, error) {
+		s, err := b.launch(ctx, v, outputs)
 		if err != nil {
 			return nil, err
 		}
 		e := &entry{service: s}
 		e.stop = func() error {
-			if e.service.kill(); mode == junction.Direct {
-				return nil
-			}
-			return b.command(context.WithoutCancel(ctx), "uninstall").Run()
+			e.service.kill()
+			return b.uninstall(context.WithoutCancel(ctx), v, outputs)
 		}
 		return e, nil
 	}
 }
 
-func (b *bench) command(ctx context.Context, args ...string) *exec.Cmd {
-	command := exec.CommandContext(ctx, b.Binary, append(args, "--config", filepath.Join(b.dir, "settings.yaml"))...)
-	command.Env = append(os.Environ(), "TENSION_STORE="+b.Store)
-	return command
+func (b *bench) settings(v variant, outputs string) string {
+	h := b.history
+	served := "all-nodes: true"
+	if len(h.nodes) == 1 || v.node != "" {
+		served = "node: " + cmp.Or(v.node, h.nodes[0].id)
+	}
+	key := ""
+	if v.key != "" {
+		key = "key: " + v.key + ", "
+	}
+	return fmt.Sprintf(`%[1]s
+rule: %[2]s
+junction: %[3]s
+listen: 127.0.0.1:0
+output-stream: "%[4]s{node}"
+routes:
+  - {stream: "%[5]s{node}", type: LocalProposalStaged, %[7]sinput: LocalProposalStaged}
+  - {stream: "%[6]s*", type: ProposalAccepted, where: {byProposer.proposerId: "{node}"}, input: LocalProposalAccepted}
+  - {stream: "%[6]s*", type: LocalProposalAccepted, input: LocalProposalAccepted}
+  - {stream: "%[6]s*", type: ConsensusReached, input: ConsensusReached}
+`, served, h.shape.Rule, v.junction, outputs, h.stagingPrefix(), h.consensusPrefix(), key)
 }
 
-func (b *bench) launch(ctx context.Context, mode junction.Mode, output string) (*service, error) {
-	if err := os.WriteFile(filepath.Join(b.dir, "settings.yaml"), fmt.Appendf(nil, serviceSettings, b.node, b.staging(), b.consensus(), output), 0o600); err != nil {
+func (b *bench) command(ctx context.Context, v variant, outputs, name string) (*exec.Cmd, error) {
+	path := filepath.Join(b.dir, outputs+v.node+".yaml")
+	command := exec.CommandContext(ctx, cmp.Or(v.binary, b.options.Binary), name, "--config", path)
+	command.Env = append(os.Environ(), "TENSION_STORE="+b.options.Store)
+	return command, os.WriteFile(path, []byte(b.settings(v, outputs)), 0o600)
+}
+
+func (b *bench) uninstall(ctx context.Context, v variant, outputs string) error {
+	if v.junction == junction.Direct {
+		return nil
+	}
+	command, err := b.command(ctx, v, outputs, "uninstall")
+	if err != nil {
+		return err
+	}
+	if said, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("uninstalling: %w: %s", err, said)
+	}
+	return nil
+}
+
+func (b *bench) launch(ctx context.Context, v variant, outputs string) (*service, error) {
+	command, err := b.command(ctx, v, outputs, "run")
+	if err != nil {
 		return nil, err
 	}
-	return startService(b.command(ctx, "run", "--junction", string(mode), "--listen", "127.0.0.1:0"))
-}
-
-func startService(command *exec.Cmd) (*service, error) {
 	s := &service{exited: make(chan struct{})}
 	command.Stderr = &s.log
 	if err := command.Start(); err != nil {
@@ -81,7 +117,7 @@ func (s *service) kill() {
 	<-s.exited
 }
 
-func (s *service) ended() bool {
+func (s *service) hasEnded() bool {
 	select {
 	case <-s.exited:
 		return true
@@ -90,7 +126,7 @@ func (s *service) ended() bool {
 	}
 }
 
-// peakMiB is the most memory that the process has held. Like cpu it needs Linux, and is 0 elsewhere.
+// peakMiB is the most memory that the process has held. Like cpuTime it needs Linux, and is 0 elsewhere.
 func (s *service) peakMiB() float64 {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Pid))
 	_, rest, _ := strings.Cut(string(status), "VmHWM:")
@@ -99,14 +135,19 @@ func (s *service) peakMiB() float64 {
 	return kibibytes / 1024
 }
 
-// cpu is the processor time that the process has used.
-func (s *service) cpu() (used time.Duration) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", s.process.Pid))
-	for _, thread := range threads {
-		text, _ := os.ReadFile(thread)
-		running, _, _ := strings.Cut(string(text), " ")
-		nanoseconds, _ := strconv.ParseInt(running, 10, 64)
-		used += time.Duration(nanoseconds)
+// cpuTime is the processor time that a process has used, in steps of 10 ms.
+func cpuTime(pid int) time.Duration {
+	const (
+		// The fields after the process's name, which may hold spaces.
+		userField, systemField = 11, 12
+		tick                   = 10 * time.Millisecond
+	)
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= systemField {
+		return 0
 	}
-	return used
+	user, _ := strconv.Atoi(fields[userField])
+	system, _ := strconv.Atoi(fields[systemField])
+	return time.Duration(user+system) * tick
 }
