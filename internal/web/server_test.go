@@ -39,9 +39,14 @@ type service struct {
 
 func start(t *testing.T, dial eventlog.Dialer, flow pipe.Flow, token string) service {
 	t.Helper()
+	return startFleet(t, dial, pipe.Fleet{Flow: flow}, token)
+}
+
+func startFleet(t *testing.T, dial eventlog.Dialer, fleet pipe.Fleet, token string) service {
+	t.Helper()
 	logger := slog.New(slog.DiscardHandler)
 	server := web.New(token, "v1.2.3", logger)
-	flowing := supervisor.New(supervisor.Config{Dial: dial, Fleet: pipe.Fleet{Flow: flow}, Junction: junction.Direct, Logger: logger, Watchers: server.Watchers()})
+	flowing := supervisor.New(supervisor.Config{Dial: dial, Fleet: fleet, Junction: junction.Direct, Logger: logger, Watchers: server.Watchers()})
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	running, stopFlow := context.WithCancel(t.Context())

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -28,10 +29,14 @@ type listener struct {
 	Body       io.ReadCloser
 }
 
+func running() (supervisor.Status, bool) { return supervisor.Status{State: supervisor.Running}, true }
+
 func serve(t testing.TB) (feed *Feed, listen func(query string) listener) {
 	t.Helper()
 	feed = New()
-	server := httptest.NewServer(feed.Handler(func() supervisor.Status { return supervisor.Status{State: supervisor.Running} }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		feed.Serve(w, r, r.URL.Query().Get("node"), running)
+	}))
 	t.Cleanup(server.Close)
 	return feed, func(query string) listener {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+query, nil)
@@ -49,6 +54,7 @@ func pulls(from, n int) *pipe.Report {
 	for i := range batch.Inputs {
 		at := uint64(from + i)
 		origin := eventlog.Locator{Stream: "a\n\nevent: b", Revision: at, Position: eventlog.Position{Commit: at + 1}}
+		batch.Inputs[i].Node = "a"
 		batch.Inputs[i].Input = &input.Input{Kind: input.ConsensusReached, Origin: origin, Created: time.Now()}
 	}
 	return batch
@@ -68,7 +74,8 @@ func account(t *testing.T, body io.Reader, total uint64) (missed uint64) {
 		require.True(t, lines.Scan())
 		require.NoError(t, json.Unmarshal(lines.Bytes()[len("data: "):], &data))
 		if name == "missed" {
-			next, missed = next+data.Count, missed+data.Count
+			next += data.Count
+			missed += data.Count
 			continue
 		}
 		require.Equal(t, next, data.Revision)
@@ -77,21 +84,21 @@ func account(t *testing.T, body io.Reader, total uint64) (missed uint64) {
 	return missed
 }
 
-func TestABurstThatFitsTheRingIsSentWhole(t *testing.T) {
+func TestABurstThatFitsTheQueueIsSentWhole(t *testing.T) {
 	feed, listen := serve(t)
 	client := listen("")
-	feed.Reported(pulls(0, kept))
-	assert.Zero(t, account(t, client.Body, kept))
+	feed.Reported(pulls(0, maxBehind))
+	assert.Zero(t, account(t, client.Body, maxBehind))
 }
 
 func TestAStalledClientHoldsUpNothingAndIsToldWhatItMissed(t *testing.T) {
 	feed, listen := serve(t)
 	client := listen("")
 	feed.Reported(pulls(0, 100))
-	for from := 100; from < 100+5*kept; from += kept + kept/4 {
-		feed.Reported(pulls(from, kept+kept/4))
+	for from := 100; from < 100+5*maxBehind; from += maxBehind + maxBehind/4 {
+		feed.Reported(pulls(from, maxBehind+maxBehind/4))
 	}
-	assert.GreaterOrEqual(t, account(t, client.Body, 100+5*kept), uint64(kept))
+	assert.GreaterOrEqual(t, account(t, client.Body, 100+5*maxBehind), uint64(maxBehind))
 }
 
 func TestNewestSkipsAhead(t *testing.T) {
@@ -116,15 +123,58 @@ func TestClientsAreCapped(t *testing.T) {
 	assert.Eventually(t, func() bool { return listen("").StatusCode == http.StatusOK }, time.Minute, 10*time.Millisecond)
 }
 
-func TestNothingIsKeptWhileNobodyListens(t *testing.T) {
-	feed, batch := New(), pulls(0, 1000)
-	feed.join()
-	feed.Reported(batch)
-	feed.leave()
-	feed.Reported(batch)
-	feed.Changed(supervisor.Status{})
-	assert.Nil(t, feed.ring)
-	assert.Equal(t, uint64(1000), feed.next)
+func TestABusyFleetDoesNotPushOutAQuietNodesEvents(t *testing.T) {
+	feed, listen := serve(t)
+	listen("")
+	client := listen("?node=quiet")
+	report := pulls(0, 2*maxBehind)
+	report.Inputs[0].Node = "quiet"
+	feed.Reported(report)
+	last := pulls(1, 1)
+	last.Inputs[0].Node = "quiet"
+	feed.Reported(last)
+	assert.Zero(t, account(t, client.Body, 2))
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestMemoryIsBoundedByBytesAndFreedWithTheLastClient(t *testing.T) {
+	const margin = 1 << 20
+	for _, nameLength := range []int{1, 4000} {
+		feed := New()
+		before := liveHeap()
+		cursors := []*cursor{feed.join(allNodes, maxBehind, running), feed.join("a", maxBehind, running)}
+		for from := 0; from < 30_000; from += 1000 {
+			report := pulls(from, 1000)
+			for _, folded := range report.Inputs {
+				in := folded.Input
+				in.Origin.Stream = strings.Repeat("s", nameLength)
+				in.CorrelationID = strings.Repeat("c", 1000)
+				tensed := &output.Tensed{Node: "a", Cause: in.Origin, CorrelationID: in.CorrelationID}
+				report.Outputs = append(report.Outputs, pipe.Written{Tensed: tensed})
+			}
+			feed.Reported(report)
+		}
+		assert.Less(t, liveHeap()-before, int64(maxQueuedBytes+margin))
+		for _, c := range cursors {
+			feed.leave(c)
+		}
+		assert.Less(t, liveHeap()-before, int64(margin))
+		runtime.KeepAlive(feed)
+	}
+}
+
+func TestAnEventThatNobodyListensToAllocatesNothing(t *testing.T) {
+	feed := New()
+	report := pulls(0, 10_000)
+	assert.Zero(t, testing.AllocsPerRun(10, func() { feed.Reported(report) }))
+	feed.join("another", maxBehind, running)
+	assert.Zero(t, testing.AllocsPerRun(10, func() { feed.Reported(report) }))
 }
 
 // BenchmarkFeed flushes 100,000 inputs a second, one in ten tensed, and reports
@@ -132,7 +182,7 @@ func TestNothingIsKeptWhileNobodyListens(t *testing.T) {
 func BenchmarkFeed(b *testing.B) {
 	batch := pulls(0, 1000)
 	for i := 0; i < len(batch.Inputs); i += 10 {
-		batch.Outputs = append(batch.Outputs, pipe.Written{Tensed: &output.Tensed{Tag: output.DefaultType, Cause: batch.Inputs[i].Input.Origin}})
+		batch.Outputs = append(batch.Outputs, pipe.Written{Tensed: &output.Tensed{Tag: output.DefaultType, Node: "a", Cause: batch.Inputs[i].Input.Origin}})
 	}
 	for name, clients := range map[string]int{"nobody": 0, "one": 1, "hundred": 100} {
 		b.Run(name, func(b *testing.B) {

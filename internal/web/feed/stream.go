@@ -1,92 +1,117 @@
 package feed
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"strconv"
 	"time"
-
-	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 )
 
 const (
-	// quiet is the most time between two writes: a comment then keeps proxies from closing the stream.
-	quiet = 15 * time.Second
-	// stalled is how long a client may leave a write unread before it is dropped.
-	stalled = time.Minute
-	// buffered is all the bytes that a client holds of its own.
-	buffered = 32 << 10
+	// keepAliveInterval is the most time between two writes: a comment then keeps proxies from closing the stream.
+	keepAliveInterval = 15 * time.Second
+	keepAliveComment  = ":\n\n"
+	// stallTimeout is how long a client may leave a write unread before it is dropped.
+	stallTimeout = time.Minute
+
+	// In a turn, all clients together get at most so many events in so many writes, so
+	// that many fast clients cannot take the processor from the pipeline.
+	turnInterval  = 50 * time.Millisecond
+	eventsPerTurn = 6000
+	writesPerTurn = 10
 )
 
-// Handler streams the events, beginning with the present state.
-func (f *Feed) Handler(status func() supervisor.Status) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		newest, err := strconv.ParseUint(cmp.Or(r.URL.Query().Get("newest"), strconv.Itoa(kept)), 10, 64)
-		if err != nil || newest == 0 {
-			http.Error(w, "newest must be a whole number above 0", http.StatusBadRequest)
-			return
-		}
-		from, ok := f.join()
-		if !ok {
-			w.Header().Set("Retry-After", "5")
-			http.Error(w, fmt.Sprintf("%d clients are listening already", MaxClients), http.StatusServiceUnavailable)
-			return
-		}
-		defer f.leave()
-		w.Header().Set("Content-Type", "text/event-stream")
-		w.Header().Set("X-Accel-Buffering", "no")
-		to := client{bufio.NewWriterSize(w, buffered), http.NewResponseController(w)}
-		if r.Method != http.MethodHead && to.send(frame("state", new(status())), nil) == nil {
-			f.stream(r.Context(), to, from, newest)
-		}
+// Serve streams the events of a node, or of all if it is empty, beginning with the present state.
+func (f *Feed) Serve(w http.ResponseWriter, r *http.Request, node string, status StatusFunc) {
+	newest, err := strconv.ParseUint(cmp.Or(r.URL.Query().Get("newest"), strconv.Itoa(maxBehind)), 10, 64)
+	if err != nil || newest == 0 {
+		http.Error(w, "newest must be a whole number above 0", http.StatusBadRequest)
+		return
 	}
-}
+	cursor := f.join(node, newest, status)
+	if cursor == nil {
+		w.Header().Set("Retry-After", "5")
+		http.Error(w, fmt.Sprintf("%d clients are listening already", MaxClients), http.StatusServiceUnavailable)
+		return
+	}
+	defer f.leave(cursor)
 
-// stream takes one more turn after the context ends, so that a client hears of the stop.
-func (f *Feed) stream(ctx context.Context, to client, from, newest uint64) {
-	for {
-		ending := ctx.Err() != nil
-		share := f.take(from, newest)
-		from += share.missed + uint64(len(share.events))
-		var missed []byte
-		if share.missed > 0 {
-			missed = frame("missed", &Missed{share.missed})
-		}
-		idle := share.more != nil
-		if !idle && to.send(missed, share.events) != nil || ending {
-			return
-		}
-		select {
-		case <-ctx.Done():
-		case <-share.more:
-		case <-time.After(share.pause):
-			if idle && to.send([]byte(":\n\n"), nil) != nil {
-				return
-			}
-		}
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("X-Accel-Buffering", "no")
+	if r.Method == http.MethodHead {
+		return
 	}
+	c := client{feed: f, cursor: cursor, response: w, control: http.NewResponseController(w)}
+	_ = c.stream(r.Context(), status) // It fails only for a client that has gone or stalled.
 }
 
 type client struct {
-	buffer  *bufio.Writer
-	control *http.ResponseController
+	feed     *Feed
+	cursor   *cursor
+	response http.ResponseWriter
+	control  *http.ResponseController
 }
 
-// send ignores the errors of Write, since Flush returns the first of them.
-func (c client) send(first []byte, events []*event) error {
-	if err := c.control.SetWriteDeadline(time.Now().Add(stalled)); err != nil {
-		return err
+func (c client) stream(ctx context.Context, status StatusFunc) error {
+	err := c.send(presentStateEvent(status).encode())
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			// One more turn, so that the client hears of the stop.
+			return c.sendTurn(eventsPerTurn)
+		case <-time.After(keepAliveInterval):
+			err = c.send([]byte(keepAliveComment))
+		case <-c.feed.await(c.cursor):
+			events, pause := c.feed.share()
+			err = c.sendTurn(events)
+			sleep(ctx, pause)
+		}
 	}
-	_, _ = c.buffer.Write(first)
-	for _, event := range events {
-		event.once.Do(event.encode)
-		_, _ = c.buffer.Write(event.frame)
+	return err
+}
+
+func sleep(ctx context.Context, pause time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pause):
 	}
-	if err := c.buffer.Flush(); err != nil {
+}
+
+// sendTurn sends the events that are waiting, up to a limit.
+func (c client) sendTurn(limit int) error {
+	for limit > 0 {
+		lost, events := c.feed.take(c.cursor, limit)
+		var frames []byte
+		if lost > 0 {
+			frames = frame("missed", &missed{Count: lost})
+		}
+		for _, e := range events {
+			frames = append(frames, e.encode()...)
+		}
+		if err := c.write(frames); err != nil {
+			return err
+		}
+		if len(events) == 0 {
+			break
+		}
+		limit -= len(events)
+	}
+	return c.control.Flush()
+}
+
+func (c client) send(frames []byte) error {
+	if err := c.write(frames); err != nil {
 		return err
 	}
 	return c.control.Flush()
+}
+
+func (c client) write(frames []byte) error {
+	if err := c.control.SetWriteDeadline(time.Now().Add(stallTimeout)); err != nil {
+		return err
+	}
+	_, err := c.response.Write(frames)
+	return err
 }
