@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -12,13 +14,19 @@ import (
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
+// comparedBlocks is how long a comparison plays each load, unless it is told.
+const comparedBlocks = 240
+
 type simulateCommand struct {
-	Compare  bool           `help:"Compare the size limit alone, timers and Tensed on the same arrivals."`
+	Compare  bool           `help:"Compare the size limit alone, timers and Tensed on the same arrivals, and a clean upstream with messy ones."`
 	Load     *simulate.Load `help:"sparse, undersupplied, bursts or overflowing. The default is bursts, or with --compare each in turn." enum:"sparse,undersupplied,bursts,overflowing" placeholder:"LOAD"`
 	Size     int            `help:"How many requests fill a proposal." default:"20"`
 	Block    time.Duration  `help:"The time from one consensus to the next." default:"100ms"`
 	Duration time.Duration  `help:"Stop after this long. The default is until Ctrl-C, or with --compare 240 blocks a load." placeholder:"D"`
 	Seed     uint64         `help:"The seed of the arrivals." default:"1"`
+	Repeat   float64        `help:"The share of proposals that staging writes twice, such as 0.01." placeholder:"SHARE"`
+	Lose     float64        `help:"The share of proposals that never reach the consensus." placeholder:"SHARE"`
+	Skip     float64        `help:"The share of blocks that take no proposal of the node." placeholder:"SHARE"`
 }
 
 func (simulateCommand) Help() string {
@@ -33,7 +41,7 @@ Example:
 }
 
 func (c simulateCommand) Uses() settings.Use {
-	use := settings.Use{Takes: settings.Store | settings.Node | settings.Routes | settings.Output | settings.Junction}
+	use := settings.Use{Takes: settings.Store | settings.Flow | settings.Junction}
 	if !c.Compare {
 		use.Needs = settings.Store | settings.Node
 	}
@@ -41,6 +49,24 @@ func (c simulateCommand) Uses() settings.Use {
 }
 
 func (c simulateCommand) Run(ctx context.Context, app *app) error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	if !c.Compare {
+		load := simulate.Bursts
+		if c.Load != nil {
+			load = *c.Load
+		}
+		return app.play(ctx, simulate.Simulation{Scenario: c.scenario(load), Dial: app.settings.Store.Dial, Duration: c.Duration})
+	}
+	if app.settings.HasStore {
+		return c.compare(ctx, app, app.settings.Store)
+	}
+	return withThrowawayStore(ctx, func(store esdb.Config) error { return c.compare(ctx, app, store) })
+}
+
+func (c simulateCommand) validate() error {
+	isShare := func(share float64) bool { return 0 <= share && share <= 1 }
 	switch {
 	case c.Size < 1 || c.Size > 10_000:
 		return wrongCallf("--size must be from 1 to 10000")
@@ -48,18 +74,20 @@ func (c simulateCommand) Run(ctx context.Context, app *app) error {
 		return wrongCallf("--block must be from 10ms to 1h")
 	case c.Duration < 0:
 		return wrongCallf("--duration must not be negative")
-	case !c.Compare && c.Load == nil:
-		return app.play(ctx, c.scenario(simulate.Bursts), app.settings.Store.Dial, c.Duration)
-	case !c.Compare:
-		return app.play(ctx, c.scenario(*c.Load), app.settings.Store.Dial, c.Duration)
-	case app.settings.HasStore:
-		return c.compare(ctx, app, app.settings.Store)
+	case !isShare(c.Repeat) || !isShare(c.Lose) || !isShare(c.Skip):
+		return wrongCallf("--repeat, --lose and --skip must be from 0 to 1")
 	}
-	return withThrowawayStore(ctx, func(store esdb.Config) error { return c.compare(ctx, app, store) })
+	return nil
 }
 
 func (c simulateCommand) scenario(load simulate.Load) simulate.Scenario {
-	return simulate.Scenario{Load: load, Seed: c.Seed, Size: c.Size, Block: c.Block}
+	return simulate.Scenario{
+		Load:  load,
+		Seed:  c.Seed,
+		Size:  c.Size,
+		Block: c.Block,
+		Mess:  simulate.Mess{Repeated: c.Repeat, Lost: c.Lose, Skipped: c.Skip},
+	}
 }
 
 func (c simulateCommand) compare(ctx context.Context, app *app, store esdb.Config) error {
@@ -67,40 +95,58 @@ func (c simulateCommand) compare(ctx context.Context, app *app, store esdb.Confi
 	if c.Load != nil {
 		loads = []simulate.Load{*c.Load}
 	}
-	if c.Duration == 0 {
-		c.Duration = 240 * c.Block
-	}
+	duration := cmp.Or(c.Duration, comparedBlocks*c.Block)
 	app.quieten()
-	fmt.Fprintf(app.stdout, "Proposals of %d, a block every %s, seed %d, %s a load.\n", c.Size, c.Block, c.Seed, c.Duration)
+	fmt.Fprintf(app.stdout, "Proposals of %d, a block every %s, seed %d, %s a load.\n", c.Size, c.Block, c.Seed, duration)
 	for _, load := range loads {
-		comparison := simulate.Comparison{
-			Scenario: c.scenario(load), Duration: c.Duration,
-			Dial: store.Dial, Junction: app.settings.Junction, Guarded: app.settings.Flow().Routes, Logger: app.log,
-		}
-		contenders, err := comparison.Run(ctx)
+		err := compareLoad(ctx, app.stdout, simulate.Comparison{
+			Scenario: c.scenario(load),
+			Duration: duration,
+			Dial:     store.Dial,
+			Junction: app.settings.Junction,
+			Flow:     app.settings.Flow(),
+			Logger:   app.log,
+		})
 		if ctx.Err() != nil {
 			return errors.New("interrupted before the comparison was complete")
-		} else if err != nil {
-			return err
 		}
-		if err := comparison.Report(app.stdout, contenders); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// play narrates a scenario around the service of the settings, and sums it up.
-func (a *app) play(ctx context.Context, scenario simulate.Scenario, dial eventlog.Dialer, duration time.Duration) error {
-	result, err := simulate.Simulation{
-		Scenario: scenario, Policy: simulate.Policy{Tensed: true}, Duration: duration,
-		Dial: dial, Flow: a.settings.Flow(), Watch: scenario.Narrate(a.stdout),
-	}.Run(ctx)
+func compareLoad(ctx context.Context, out io.Writer, comparison simulate.Comparison) error {
+	scenario := comparison.Scenario
+	contenders, err := comparison.Run(ctx)
+	if err != nil {
+		return err
+	}
+	if err := scenario.Report(out, contenders); err != nil {
+		return err
+	}
+	trials, err := scenario.TryMesses(ctx, comparison.Flow.Rule, comparison.Flow.LostAfter)
+	if err != nil {
+		return err
+	}
+	return scenario.ReportMesses(out, trials)
+}
+
+// play narrates a simulation around the service of the settings, and sums it up.
+func (a *app) play(ctx context.Context, simulation simulate.Simulation) error {
+	simulation.Policy = simulate.Policy{Tensed: true}
+	simulation.Flow = a.settings.Flow()
+	simulation.Watch = simulation.Scenario.Narrate(a.stdout)
+	result, err := simulation.Run(ctx)
+	if errors.Is(err, simulate.ErrRoutes) {
+		return &eventlog.Problem{Cause: wrongCallError{err}, Remedy: "leave routes out of the settings"}
+	}
 	if err != nil {
 		return err
 	}
 	if result.Dry > 1 && result.Delay.Count == 0 {
 		a.log.Warn("the consensus ran dry, but no Tensed came: is `run` going with the same store, node and streams?")
 	}
-	return scenario.Summarise(a.stdout, result)
+	return simulation.Scenario.Summarise(a.stdout, result)
 }

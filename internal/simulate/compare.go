@@ -20,27 +20,28 @@ import (
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-// patience bounds the start of a contender's service, and the removal of its projection.
-const patience = 30 * time.Second
+// serviceTimeout bounds the start of a contender's service, and the removal of its projection.
+const serviceTimeout = 30 * time.Second
 
 // Contender is a policy, and what came of it.
 type Contender struct {
-	Name   string
-	Policy Policy
-	Rule   statemachine.Rule
-	Result Result
+	name   string
+	policy Policy
+	rule   statemachine.Rule
+	result Result
 }
 
 // Comparison plays the same arrivals under every policy at once. Each has a
 // node, streams and a service of its own.
 type Comparison struct {
-	Scenario
+	Scenario Scenario
 	Duration time.Duration
 	Dial     eventlog.Dialer
 	Junction junction.Mode
-	// Guarded are the routes whose streams would show the store to be in use.
-	Guarded *junction.Table
-	Logger  *slog.Logger
+	// Flow is that of the settings. The contenders take its LostAfter, and
+	// events in its routes' streams would show the store to be in use.
+	Flow   pipe.Flow
+	Logger *slog.Logger
 }
 
 // Run fails if the context ends first, as runs of unequal length prove nothing.
@@ -49,49 +50,62 @@ func (c Comparison) Run(ctx context.Context) ([]Contender, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer log.Close() //nolint:errcheck // All that was asked of it has been answered.
-	if _, err := survey(ctx, log, c.Guarded); err != nil {
+	defer log.Close()
+	if _, err := survey(ctx, log, c.Flow); err != nil {
 		return nil, err
 	}
+	block := c.Scenario.Block
 	contenders := []Contender{
-		{Name: "size alone", Rule: statemachine.Pull},
-		{Name: "timer, 1/4 block", Policy: Policy{Timer: c.Block / 4}, Rule: statemachine.Pull},
-		{Name: "timer, 1 block", Policy: Policy{Timer: c.Block}, Rule: statemachine.Pull},
-		{Name: "timer, 4 blocks", Policy: Policy{Timer: 4 * c.Block}, Rule: statemachine.Pull},
-		{Name: "Tensed, pull", Policy: Policy{Tensed: true}, Rule: statemachine.Pull},
-		{Name: "Tensed, eager", Policy: Policy{Tensed: true}, Rule: statemachine.Eager},
+		{name: "size alone", rule: statemachine.Pull},
+		{name: "timer, 1/4 block", policy: Policy{Timer: block / 4}, rule: statemachine.Pull},
+		{name: "timer, 1 block", policy: Policy{Timer: block}, rule: statemachine.Pull},
+		{name: "timer, 4 blocks", policy: Policy{Timer: 4 * block}, rule: statemachine.Pull},
+	}
+	for _, rule := range statemachine.Rules() {
+		contenders = append(contenders, Contender{name: "Tensed, " + string(rule), policy: Policy{Tensed: true}, rule: rule})
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range contenders {
 		// Their blocks are spread out, so that they do not queue at the store.
-		lead := c.Block * time.Duration(i) / time.Duration(2*len(contenders))
+		lead := block * time.Duration(i) / time.Duration(2*len(contenders))
 		group.Go(func() error { return c.race(ctx, log, &contenders[i], lead) })
 	}
 	return contenders, group.Wait()
 }
 
-func (c Comparison) race(ctx context.Context, log eventlog.Log, contender *Contender, lead time.Duration) (err error) {
-	node := "simulated_" + strings.ToLower(rand.Text()[:10])
+// ownFlow has the default routes, over streams that are the node's alone.
+func ownFlow(node string, rule statemachine.Rule, lostAfter uint64) (pipe.Flow, error) {
 	routes, err := junction.NewTable(node, junction.DefaultRoutes([]string{"{node}_staging"}, []string{"{node}_consensus-*"}))
+	return pipe.Flow{Routes: routes, Rule: rule, LostAfter: lostAfter, OutputStream: output.StreamOf(node), OutputType: output.DefaultType}, err
+}
+
+// race plays one contender, and leaves no projection behind.
+func (c Comparison) race(ctx context.Context, log eventlog.Log, contender *Contender, lead time.Duration) error {
+	flow, err := ownFlow("simulated_"+strings.ToLower(rand.Text()[:10]), contender.rule, c.Flow.LostAfter)
 	if err != nil {
 		return err
 	}
-	if c.Junction == junction.Projection {
-		defer func() {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-			defer cancel()
-			if _, left := routes.Projection("").Uninstall(ctx, log); err == nil {
-				err = left
-			}
-		}()
-		// A service would go on without it, and so not be the one that was asked for.
-		installing, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		if err := routes.Projection("").Install(installing, log); err != nil {
-			return err
-		}
+	if c.Junction != junction.Projection {
+		return c.serveAndPlay(ctx, flow, contender, lead)
 	}
-	flow := pipe.Flow{Routes: routes, Rule: contender.Rule, OutputStream: output.StreamOf(node), OutputType: output.DefaultType}
+
+	// A service would go on without its projection, and so not be the one that was asked for.
+	installing, cancel := context.WithTimeout(ctx, serviceTimeout)
+	defer cancel()
+	err = flow.Projection().Install(installing, log)
+	if err == nil {
+		err = c.serveAndPlay(ctx, flow, contender, lead)
+	}
+	removing, cancel := context.WithTimeout(context.WithoutCancel(ctx), serviceTimeout)
+	defer cancel()
+	_, removalErr := flow.Projection().Uninstall(removing, log)
+	if err != nil {
+		return err
+	}
+	return removalErr
+}
+
+func (c Comparison) serveAndPlay(ctx context.Context, flow pipe.Flow, contender *Contender, lead time.Duration) error {
 	service := supervisor.New(supervisor.Config{Dial: c.Dial, Fleet: pipe.Fleet{Flow: flow}, Junction: c.Junction, Logger: c.Logger})
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -99,19 +113,29 @@ func (c Comparison) race(ctx context.Context, log eventlog.Log, contender *Conte
 	defer stop()
 	running.Go(func() { service.Run(ctx) })
 
-	// Each starts at its own point of a block, counted from the same instant.
-	for began := time.Now(); ; {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(time.Until(time.Now().Truncate(c.Block).Add(c.Block + lead))):
+	err := c.awaitTurn(ctx, service, lead)
+	if err != nil {
+		return err
+	}
+	simulation := Simulation{Scenario: c.Scenario, Policy: contender.policy, Dial: c.Dial, Flow: flow, Duration: c.Duration}
+	contender.result, err = simulation.Run(ctx)
+	return errors.Join(err, ctx.Err())
+}
+
+// awaitTurn returns when the service runs, at the contender's own point of a block.
+func (c Comparison) awaitTurn(ctx context.Context, service *supervisor.Supervisor, lead time.Duration) error {
+	deadline := time.Now().Add(serviceTimeout)
+	for {
+		turn := time.Now().Truncate(c.Scenario.Block).Add(c.Scenario.Block + lead)
+		if err := eventlog.Sleep(ctx, time.Until(turn)); err != nil {
+			return err
 		}
-		if status := service.Status(); status.State == supervisor.Running {
-			break
-		} else if time.Since(began) > patience {
-			return fmt.Errorf("after %s the service is still %s: %s", patience, status.State, status.Cause)
+		status := service.Status()
+		if status.State == supervisor.Running {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("after %s the service is still %s: %s", serviceTimeout, status.State, status.Cause)
 		}
 	}
-	contender.Result, err = Simulation{Scenario: c.Scenario, Policy: contender.Policy, Dial: c.Dial, Flow: flow, Duration: c.Duration}.Run(ctx)
-	return errors.Join(err, ctx.Err())
 }

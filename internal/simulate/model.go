@@ -1,220 +1,142 @@
-// Package simulate plays the service's neighbours as a closed loop: requests
-// arrive, staging packs them into proposals, and a consensus takes one a block.
-//
-// The model keeps its own time, and every step but a Tensed happens on schedule.
-// So a slow machine or store can only make Tensed look worse.
 package simulate
 
 import (
-	"math"
-	"math/rand/v2"
-	"slices"
 	"time"
+
+	"github.com/detecting-tension/detecting-tension/output"
 )
 
-// Load is how many requests arrive, against the one full proposal that a block can take.
-type Load string
-
-// The loads.
-const (
-	Sparse        Load = "sparse"
-	Undersupplied Load = "undersupplied"
-	Bursts        Load = "bursts"
-	Overflowing   Load = "overflowing"
-)
-
-// Loads lists the loads, lightest first.
-func Loads() []Load { return []Load{Sparse, Undersupplied, Bursts, Overflowing} }
-
-// Bursts repeats a lull and then a burst, of so many blocks.
-const lull, burst = 16, 8
-
-// share is the mean of the arrivals during a block, in full proposals.
-func (l Load) share(block int) float64 {
-	switch {
-	case l == Sparse:
-		return 0.01
-	case l == Overflowing:
-		return 1.2
-	case l == Bursts && block%(lull+burst) >= lull:
-		return 1.5
-	}
-	return 0.1
-}
-
-// Scenario is all that decides when requests arrive and blocks are made.
-type Scenario struct {
-	Load Load
-	Seed uint64
-	// Size is how many requests fill a proposal.
-	Size int
-	// Block is the time from one consensus to the next.
-	Block time.Duration
-}
-
-// Policy is when staging cuts a proposal that is not full. The zero value never does.
-type Policy struct {
-	// Timer is how long after a proposal's first request, if it is not zero.
-	Timer time.Duration
-	// Tensed is at each Tensed.
-	Tensed bool
-}
-
-// step is what the model did, as far as the store must hear of it.
-type step int
+type stepKind int
 
 const (
-	held step = iota
+	// held is a step that the store need not hear of.
+	held stepKind = iota
 	staged
+	repeated
 	// took is half-way through a block, when the consensus stops waiting for proposals.
 	took
 	reached
 )
 
-// proposal holds its requests' times of arrival.
-type proposal []time.Duration
-
-// model has no I/O and no clock. Times count from its start.
-type model struct {
-	Scenario
-	timer  time.Duration
-	random *rand.Rand
-
-	// arrival is when the next request comes, and halves how many half blocks have passed.
-	arrival time.Duration
-	halves  int
-
-	holding   proposal
-	inTransit []proposal
-	taken     proposal
-
-	// proposals were staged with packed requests in all, and dry blocks ended with none in transit.
-	proposals, packed, dry int
-	// The requests that were agreed on, oldest first: when each arrived, and how long it waited.
-	arrivals, waits []time.Duration
+// step is what the model did.
+type step struct {
+	kind stepKind
+	// node and offset name the proposal that was staged or repeated.
+	node   *node
+	offset uint64
+	lost   bool
+	// requests were staged or, at the end of a block, were in the first node's proposal.
+	requests proposal
 }
 
-func newModel(scenario Scenario, timer time.Duration) *model {
-	m := &model{Scenario: scenario, timer: timer, random: rand.New(rand.NewPCG(scenario.Seed, 0))} //nolint:gosec // It must be repeatable.
-	m.draw()
+// model is a consensus and its nodes. It has no I/O and no clock, and times count from its start.
+type model struct {
+	block  time.Duration
+	policy Policy
+	// remembers is a staging that keeps a Tensed which finds it empty, as the rule "once" requires.
+	remembers bool
+
+	nodes []*node
+	byID  map[string]*node
+
+	now        time.Duration
+	halfBlocks int
+	// tally is of the first node.
+	tally tally
+}
+
+func newModel(scenario Scenario, policy Policy, members ...member) *model {
+	m := &model{block: scenario.Block, policy: policy, byID: map[string]*node{}}
+	for i, who := range members {
+		n := newNode(who, uint64(i), scenario, policy.Timer)
+		m.nodes = append(m.nodes, n)
+		m.byID[n.id] = n
+	}
 	return m
 }
 
-// draw moves on to the next arrival of a Poisson process. As that has no
-// memory, a gap that crosses into another block is drawn again at that block's rate.
-func (m *model) draw() {
+// alone is the scenario's only node.
+func (s Scenario) alone(id string) member { return member{id: id, load: s.Load, scale: 1} }
+
+// first is the node whose figures are kept.
+func (m *model) first() *node { return m.nodes[0] }
+
+// next finds the time of the next step, and the node that takes it. That is nil for a step of the consensus.
+func (m *model) next() (due time.Duration, taker *node) {
+	due = time.Duration(m.halfBlocks+1) * m.block / 2
+	for _, n := range m.nodes {
+		if n.due() < due {
+			due = n.due()
+			taker = n
+		}
+	}
+	return due, taker
+}
+
+// runUntil takes every step that is due by a time. Each is passed on before the next is taken.
+func (m *model) runUntil(end time.Duration, pass func(step) error) error {
 	for {
-		block := m.arrival / m.Block
-		gap := time.Duration(m.random.ExpFloat64() * float64(m.Block) / (m.Load.share(int(block)) * float64(m.Size)))
-		if m.arrival += gap; m.arrival/m.Block == block {
-			return
+		due, taker := m.next()
+		if due > end {
+			m.now = end
+			return nil
 		}
-		m.arrival = (block + 1) * m.Block
-	}
-}
-
-func (m *model) nextHalf() time.Duration { return time.Duration(m.halves+1) * m.Block / 2 }
-
-// due is the time of the next step.
-func (m *model) due() time.Duration {
-	due := min(m.arrival, m.nextHalf())
-	if m.timer > 0 && len(m.holding) > 0 {
-		return min(due, m.holding[0]+m.timer)
-	}
-	return due
-}
-
-// advance takes the step that is due.
-func (m *model) advance() step {
-	switch now := m.due(); now {
-	case m.nextHalf():
-		if m.halves++; m.halves%2 == 0 {
-			for _, arrived := range m.taken {
-				m.arrivals, m.waits = append(m.arrivals, arrived), append(m.waits, now-arrived)
-			}
-			if m.taken = nil; len(m.inTransit) == 0 {
-				m.dry++
-			}
-			return reached
-		}
-		if len(m.inTransit) > 0 {
-			m.taken, m.inTransit = m.inTransit[0], m.inTransit[1:]
-		}
-		return took
-	case m.arrival:
-		m.holding = append(m.holding, now)
-		if m.draw(); len(m.holding) < m.Size {
-			return held
+		m.now = due
+		if err := pass(m.advance(taker)); err != nil {
+			return err
 		}
 	}
-	return m.cut()
 }
 
-// cut stages whatever staging holds.
-func (m *model) cut() step {
-	if len(m.holding) == 0 {
-		return held
+func (m *model) advance(taker *node) step {
+	if taker != nil {
+		return m.counted(taker.advance())
 	}
-	m.proposals, m.packed = m.proposals+1, m.packed+len(m.holding)
-	m.inTransit, m.holding = append(m.inTransit, m.holding), nil
-	return staged
-}
-
-// Spread sums up some durations.
-type Spread struct {
-	Count       int
-	Median, P99 time.Duration
-}
-
-func spread(durations []time.Duration) Spread {
-	if len(durations) == 0 {
-		return Spread{}
+	m.halfBlocks++
+	if m.halfBlocks%2 == 0 {
+		return m.endBlock()
 	}
-	sorted := slices.Sorted(slices.Values(durations))
-	rank := func(share float64) time.Duration { return sorted[int(math.Ceil(share*float64(len(sorted))))-1] }
-	return Spread{len(sorted), rank(0.5), rank(0.99)}
+	for _, n := range m.nodes {
+		n.offer()
+	}
+	return step{kind: took}
 }
 
-// Result is what came of a run.
-type Result struct {
-	Elapsed time.Duration
-	// Wait is from a request's arrival to the consensus on its block. Left of the
-	// requests were still waiting at the end, and count with their wait so far.
-	Wait Spread
-	Left int
-	// Light is the Wait of those that arrived while the load was less than the consensus can take.
-	Light Spread
-	// Proposals were staged, and Fill is their mean share of a full one.
-	Proposals int
-	Fill      float64
-	// Dry blocks ended with nothing in transit.
-	Dry int
-	// Delay is from when a cause was due to when its Tensed reached staging.
-	Delay Spread
+func (m *model) endBlock() step {
+	agreed := m.first().taken
+	m.tally.addBlock(agreed, m.now, len(m.first().inTransit))
+	for _, n := range m.nodes {
+		n.taken = nil
+	}
+	return step{kind: reached, requests: agreed}
 }
 
-func (m *model) result(end time.Duration) Result {
-	var waits, light []time.Duration
-	for i, arrived := range slices.Concat(m.arrivals, m.taken, slices.Concat(m.inTransit...), m.holding) {
-		wait := end - arrived
-		if i < len(m.waits) {
-			wait = m.waits[i]
-		}
-		if waits = append(waits, wait); m.Load.share(int(arrived/m.Block)) < 1 {
-			light = append(light, wait)
-		}
+// answer is what staging does when a Tensed reaches it now.
+func (m *model) answer(tensed output.Tensed) step {
+	n := m.byID[tensed.Node]
+	if n == m.first() {
+		m.tally.writtenOff += tensed.WrittenOff
 	}
-	return Result{
-		Elapsed: end, Dry: m.dry, Wait: spread(waits), Left: len(waits) - len(m.waits), Light: spread(light),
-		Proposals: m.proposals, Fill: float64(m.packed) / float64(max(1, m.proposals*m.Size)),
+	if n == nil || !m.policy.Tensed || tensed.Stale(n.lastStaged) {
+		return step{kind: held}
 	}
+	if len(n.holding) == 0 {
+		n.owesCut = m.remembers
+		return step{kind: held}
+	}
+	return m.counted(n.cut(m.now))
+}
+
+func (m *model) counted(taken step) step {
+	if taken.node == m.first() {
+		m.tally.addProposal(taken)
+	}
+	return taken
 }
 
 // Unaided is what comes of the scenario with the size limit alone, which needs no store.
 func (s Scenario) Unaided(duration time.Duration) Result {
-	m := newModel(s, 0)
-	for m.due() <= duration {
-		m.advance()
-	}
-	return m.result(duration)
+	m := newModel(s, Policy{}, s.alone(""))
+	_ = m.runUntil(duration, func(step) error { return nil }) // It fails only if the function does.
+	return m.result()
 }

@@ -2,171 +2,222 @@ package simulate
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
+
+// peerCount is how many other nodes a single node's consensus has.
+const peerCount = 3
 
 // Simulation is one scenario, played around a service that someone else runs.
 type Simulation struct {
-	Scenario
-	Policy Policy
-	Dial   eventlog.Dialer
+	Scenario Scenario
+	Policy   Policy
+	Dial     eventlog.Dialer
 	// Flow is the service's.
 	Flow pipe.Flow
+	// Fleet is zero for the flow's one node. Otherwise the flow must leave
+	// {node} open, and the store must be a new one that can be thrown away.
+	Fleet Fleet
 	// Duration is zero to go on until the context ends.
 	Duration time.Duration
 	// Watch, if not nil, is told of each block when the next stops waiting for proposals.
 	Watch func(Block)
 }
 
-// Block is what one block took, and what followed.
+// Block is what one block took from the first node, and what followed.
 type Block struct {
 	Number uint64
 	// Arriving is the mean of the requests that arrive during it.
 	Arriving float64
-	// Wait is of the requests in this node's proposal, of which there may be none.
+	// Wait is of the requests in the node's proposal, of which there may be none.
 	Wait Spread
 	// InTransit proposals were left at its consensus.
 	InTransit int
-	// Tensed is whether one came, and Cut how many requests staging then held.
+	// Tensed is whether one came, and Cut how many requests staging then cut.
 	Tensed bool
 	Cut    int
 }
 
 // Run plays the scenario. When the context ends, it returns the result so far.
 func (s Simulation) Run(ctx context.Context) (Result, error) {
-	result, err := s.run(ctx)
+	p, err := newPlayer(s)
+	if err != nil {
+		return Result{}, err
+	}
+	err = p.run(ctx)
+	result := p.model.result()
+	result.Delay = spread(p.delays)
 	if ctx.Err() != nil {
 		return result, nil //nolint:nilerr // That is how a run with no duration ends.
 	}
 	return result, err
 }
 
-func (s Simulation) run(ctx context.Context) (Result, error) {
-	log, err := s.Dial(ctx)
-	if err != nil {
-		return Result{}, err
-	}
-	defer log.Close() //nolint:errcheck // All that was written has been acknowledged.
-	p := &player{Simulation: s, model: newModel(s.Scenario, s.Policy.Timer)}
-	if p.upstream, err = openUpstream(ctx, log, s.Flow.Routes); err != nil {
-		return Result{}, err
-	}
-
-	p.start = time.Now()
-	group, ctx := errgroup.WithContext(ctx)
-	signals := make(chan output.Recorded)
-	group.Go(func() error {
-		follower := output.Follower{Dial: s.Dial, Stream: s.Flow.OutputStream, Retrying: func(error) {}} // A store that is down fails the next append.
-		for tensed, err := range follower.Latest(ctx, output.FromStart()) {
-			if err != nil {
-				return err
-			}
-			select {
-			case signals <- tensed:
-			case <-ctx.Done():
-			}
-		}
-		return nil
-	})
-	group.Go(func() error { return p.play(ctx, signals) })
-	err = group.Wait()
-	result := p.model.result(p.now)
-	result.Delay = spread(p.delays)
-	if errors.Is(err, errOver) {
-		return result, nil
-	}
-	return result, err
-}
-
-var errOver = errors.New("the time is up")
-
 // player holds the model to the clock.
 type player struct {
-	Simulation
-	model    *model
-	upstream *upstream
+	simulation Simulation
+	model      *model
+	upstream   *upstream
 
-	start time.Time
-	// now is how far the model has been played.
-	now    time.Duration
+	start  time.Time
 	delays []time.Duration
 	// block is the last that was agreed on.
 	block Block
 }
 
-func (p *player) play(ctx context.Context, signals <-chan output.Recorded) error {
+func newPlayer(s Simulation) (*player, error) {
+	members := []member{s.Scenario.alone(s.Flow.Routes.Node())}
+	if s.Fleet > 0 {
+		members = s.Fleet.members(s.Scenario)
+	}
+	writer, err := newUpstream(s.Flow.Routes, members[0].id)
+	if err != nil {
+		return nil, err
+	}
+	p := &player{simulation: s, model: newModel(s.Scenario, s.Policy, members...), upstream: writer}
+	p.model.remembers = s.Flow.Rule == statemachine.Once
+	return p, nil
+}
+
+func (p *player) run(ctx context.Context) error {
+	log, err := p.simulation.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	p.upstream.append = log.Append
+	open := p.openNode
+	if p.simulation.Fleet > 0 {
+		open = p.openFleet
+	}
+	if err := open(ctx, log); err != nil {
+		return err
+	}
+
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	// The outputs before the node's last proposal are stale. One after it may still be owed a cut.
+	after := p.model.first().lastStaged.Position
+	signals := make(chan output.Tensed)
+	following.Go(func() { stop(followOutputs(ctx, log, p.simulation.Flow, after, signals)) })
+	return p.play(ctx, signals)
+}
+
+// openNode goes on where an earlier simulation left off. It has the consensus
+// accept what that one left in transit, or no pull would be tensed.
+func (p *player) openNode(ctx context.Context, log eventlog.Log) error {
+	earlier, err := survey(ctx, log, p.simulation.Flow)
+	if err != nil {
+		return err
+	}
+	n := p.model.first()
+	n.nextOffset = earlier.nextOffset
+	n.lastStaged = earlier.lastStaged
+	p.upstream.block += earlier.blocks
+	for peer := range peerCount {
+		p.upstream.peers = append(p.upstream.peers, fmt.Sprintf("peer_%d_of_%s", peer+1, n.id))
+	}
+	stranded := slices.Repeat([]string{n.id}, int(max(0, earlier.inTransit)))
+	return p.upstream.writeAccepted(ctx, stranded, time.Now())
+}
+
+// followOutputs passes on the outputs of all the flow's nodes, over one subscription. It ends only with an error.
+func followOutputs(ctx context.Context, log eventlog.AllReader, flow pipe.Flow, after eventlog.Position, signals chan<- output.Tensed) error {
+	prefix, _, isFleet := strings.Cut(flow.OutputStream, "{node}")
+	for message, err := range log.SubscribeAll(ctx, after, []string{prefix}) {
+		if err != nil {
+			return fmt.Errorf("following %q: %w", flow.OutputStream, err)
+		}
+		if message.Kind != eventlog.Appeared || !isFleet && message.Stream != flow.OutputStream {
+			continue
+		}
+		select {
+		case signals <- output.Decode(message.Record).Tensed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+func (p *player) play(ctx context.Context, signals <-chan output.Tensed) error {
+	p.start = time.Now()
+	end := p.simulation.Duration
+	if end == 0 {
+		end = never
+	}
+	pass := func(taken step) error {
+		p.watch(taken)
+		return p.write(ctx, taken)
+	}
 	for {
-		var err error
+		var signal *output.Tensed
+		due, _ := p.model.next()
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(p.model.due() - time.Since(p.start)):
-			err = p.catchUp(ctx)
+			return context.Cause(ctx)
+		case <-time.After(min(due, end) - time.Since(p.start)):
 		case tensed := <-signals:
-			if err = p.catchUp(ctx); err == nil {
-				err = p.stage(ctx, tensed)
-			}
+			signal = &tensed
 		}
-		if err != nil {
+
+		err := p.model.runUntil(min(time.Since(p.start), end), pass)
+		if err != nil || p.model.now == end {
+			return err
+		}
+		if signal == nil {
+			continue
+		}
+		if err := p.answer(ctx, *signal); err != nil {
 			return err
 		}
 	}
 }
 
-// catchUp takes every step that is due by now.
-func (p *player) catchUp(ctx context.Context) error {
-	now := time.Since(p.start)
-	over := p.Duration > 0 && now >= p.Duration
-	if over {
-		now = p.Duration
+// watch keeps the last block up to date, and tells of it when no Tensed can get a proposal into the next.
+func (p *player) watch(taken step) {
+	if taken.kind == took && p.block.Number > 0 && p.simulation.Watch != nil {
+		p.simulation.Watch(p.block)
 	}
-	for p.model.due() <= now {
-		p.now = p.model.due()
-		agreed := len(p.model.waits)
-		step := p.model.advance()
-		if step == reached {
-			p.block = Block{
-				Number: p.upstream.block, Arriving: p.Load.share(p.model.halves/2-1) * float64(p.Size),
-				Wait: spread(p.model.waits[agreed:]), InTransit: len(p.model.inTransit),
-			}
-		} else if step == took && p.block.Number > 0 && p.Watch != nil {
-			p.Watch(p.block)
-		}
-		if err := p.write(ctx, step); err != nil {
-			return err
+	if taken.kind == reached {
+		p.block = Block{
+			Number:    p.upstream.block,
+			Arriving:  p.model.first().arriving(p.model.halfBlocks/2 - 1),
+			Wait:      spread(taken.requests.waits(p.model.now)),
+			InTransit: len(p.model.first().inTransit),
 		}
 	}
-	if p.now = now; over {
-		return errOver
-	}
-	return nil
 }
 
-// stage is staging's answer to a Tensed. It passes over those of earlier runs.
-func (p *player) stage(ctx context.Context, tensed output.Recorded) error {
+// answer gives staging a Tensed, and notes how long one of this run took to come.
+func (p *player) answer(ctx context.Context, tensed output.Tensed) error {
 	due, simulated := dueOf(tensed.CorrelationID)
-	if !simulated || due.Before(p.start) {
-		return nil
+	ofThisRun := simulated && !due.Before(p.start)
+	if !ofThisRun {
+		tensed.WrittenOff = 0
 	}
-	p.delays = append(p.delays, p.start.Add(p.now).Sub(due))
-	if !p.Policy.Tensed {
-		return nil
+	cut := p.model.answer(tensed)
+	if ofThisRun && tensed.Node == p.model.first().id {
+		p.delays = append(p.delays, p.clock().Sub(due))
+		p.block.Tensed = true
+		p.block.Cut += len(cut.requests)
 	}
-	p.block.Tensed, p.block.Cut = true, p.block.Cut+len(p.model.holding)
-	return p.write(ctx, p.model.cut())
+	return p.write(ctx, cut)
 }
 
-func (p *player) write(ctx context.Context, step step) error {
-	if err := p.upstream.write(ctx, step, p.start.Add(p.now), len(p.model.taken) > 0); err != nil {
-		return fmt.Errorf("playing block %d: %w", p.upstream.block, err)
-	}
-	return nil
+func (p *player) write(ctx context.Context, taken step) error {
+	return p.upstream.write(ctx, taken, p.model.nodes, p.clock())
 }
+
+// clock is the time up to which the model has been played.
+func (p *player) clock() time.Time { return p.start.Add(p.model.now) }

@@ -23,7 +23,7 @@ const block = 100 * time.Millisecond
 
 func TestLoadsArriveAtTheirRates(t *testing.T) {
 	for load, rate := range map[Load]float64{Sparse: 0.2, Undersupplied: 2, Bursts: (16*2 + 8*30) / 24.0, Overflowing: 24} {
-		scenario := Scenario{load, 7, 20, block}
+		scenario := Scenario{Load: load, Seed: 7, Size: 20, Block: block}
 		result := scenario.Unaided(4800 * block)
 		require.InEpsilon(t, rate*4800, result.Wait.Count, 0.1, load)
 		require.InDelta(t, 1, result.Fill, 0)
@@ -32,7 +32,7 @@ func TestLoadsArriveAtTheirRates(t *testing.T) {
 }
 
 func TestRequestsStillWaitingCount(t *testing.T) {
-	result := Scenario{Sparse, 1, 20, block}.Unaided(50 * block)
+	result := Scenario{Load: Sparse, Seed: 1, Size: 20, Block: block}.Unaided(50 * block)
 	require.Zero(t, result.Proposals)
 	require.Positive(t, result.Left)
 	require.Equal(t, result.Left, result.Wait.Count)
@@ -46,19 +46,19 @@ func TestComparison(t *testing.T) {
 			store := teststore.Embedded(t)
 			w := flowtest.New(t, store)
 			c := Comparison{
-				Scenario: Scenario{load, 1, 20, block}, Duration: 40 * block, Dial: store.Dial,
-				Junction: junction.Projection, Guarded: w.Flow(statemachine.Pull).Routes, Logger: slog.New(slog.DiscardHandler),
+				Scenario: Scenario{Load: load, Seed: 1, Size: 20, Block: block}, Duration: 40 * block, Dial: store.Dial,
+				Junction: junction.Projection, Flow: w.Flow(statemachine.Pull), Logger: slog.New(slog.DiscardHandler),
 			}
 			contenders, err := c.Run(t.Context())
 			require.NoError(t, err)
 			results = map[string]Result{}
 			for _, contender := range contenders {
-				results[contender.Name] = contender.Result
-				require.Equal(t, c.Unaided(c.Duration).Wait.Count, contender.Result.Wait.Count, "the arrivals are the same")
+				results[contender.name] = contender.result
+				require.Equal(t, c.Scenario.Unaided(c.Duration).Wait.Count, contender.result.Wait.Count, "the arrivals are the same")
 			}
-			require.Equal(t, c.Unaided(c.Duration).Wait, results["size alone"].Wait)
+			require.Equal(t, c.Scenario.Unaided(c.Duration).Wait, results["size alone"].Wait)
 			var out strings.Builder
-			require.NoError(t, c.Report(&out, contenders))
+			require.NoError(t, c.Scenario.Report(&out, contenders))
 			report = out.String()
 
 			left, err := w.Log.Projections(t.Context())
@@ -66,7 +66,7 @@ func TestComparison(t *testing.T) {
 			require.Empty(t, left)
 			w.Play("S")
 			_, err = c.Run(t.Context())
-			require.ErrorIs(t, err, ErrForeign)
+			require.ErrorIs(t, err, errForeign)
 		})
 		return results, report
 	}
@@ -96,16 +96,19 @@ func TestClosedLoop(t *testing.T) {
 		running.Go(func() { service.Run(ctx) })
 
 		// The first run leaves proposals in transit, which must not silence the second.
-		s := Simulation{Scenario: Scenario{Overflowing, 1, 20, 20 * time.Millisecond}, Dial: store.Dial, Flow: flow, Duration: 400 * time.Millisecond}
+		s := Simulation{Scenario: Scenario{Load: Overflowing, Seed: 1, Size: 20, Block: 20 * time.Millisecond}, Dial: store.Dial, Flow: flow, Duration: 400 * time.Millisecond}
 		result, err := s.Run(ctx)
 		require.NoError(t, err)
-		require.Greater(t, result.Left, 2*s.Size)
+		require.Greater(t, result.Left, 2*s.Scenario.Size)
 
 		playing, seen := context.WithCancel(ctx)
 		defer seen()
-		s.Load, s.Block, s.Policy, s.Duration = Undersupplied, 250*time.Millisecond, Policy{Tensed: true}, 0
+		s.Scenario.Load = Undersupplied
+		s.Scenario.Block = 250 * time.Millisecond
+		s.Policy = Policy{Tensed: true}
+		s.Duration = 0
 		s.Watch = func(block Block) {
-			if 0 < block.Wait.Count && block.Wait.Count < s.Size {
+			if 0 < block.Wait.Count && block.Wait.Count < s.Scenario.Size {
 				seen()
 			}
 		}
@@ -117,7 +120,7 @@ func TestClosedLoop(t *testing.T) {
 
 		w.Play("o")
 		_, err = s.Run(ctx)
-		require.ErrorIs(t, err, ErrForeign)
+		require.ErrorIs(t, err, errForeign)
 		require.ErrorContains(t, err, "block_0")
 	})
 }
