@@ -7,12 +7,14 @@
 #   docker compose up --wait eventstore
 #   TENSION_TEST_STORE='esdb://127.0.0.1:2113?tls=false' go test ./...
 #
+# EVENTSTORE_IMAGE names another image of the server. Run `docker compose down --volumes` before going to an older one.
+#
 # This server has no TLS and no accounts, so it is published on loopback only.
 name: detecting-tension
 
 services:
   eventstore:
-    image: eventstore/eventstore:23.10.8-bookworm-slim
+    image: ${EVENTSTORE_IMAGE:-eventstore/eventstore:23.10.8-bookworm-slim}
     environment:
       EVENTSTORE_INSECURE: "true"
       EVENTSTORE_RUN_PROJECTIONS: All

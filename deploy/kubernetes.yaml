@@ -1,5 +1,5 @@
 # One node's service. Set the image, the node's id and the secret, then apply.
-# For another node, use another namespace.
+# This is overlays/one-node and its secret in one file, for use without kustomize.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -47,10 +47,10 @@ func NewBoard(names ...string) *Board {
 	return board
 }
 
-// Check runs one check within a time limit, and records the result. A check
+// Check runs one check within a timeout, and records the result. A check
 // cut short by its context has found nothing.
-func (b *Board) Check(ctx context.Context, name string, limit time.Duration, check func(context.Context) error) error {
-	bounded, cancel := context.WithTimeout(ctx, limit)
+func (b *Board) Check(ctx context.Context, name string, timeout time.Duration, check func(context.Context) error) error {
+	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := check(bounded)
 	if ctx.Err() == nil {
@@ -63,17 +63,18 @@ func (b *Board) Check(ctx context.Context, name string, limit time.Duration, che
 func (b *Board) Record(name string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	at := slices.IndexFunc(b.results, func(r Result) bool { return r.Name == name })
-	switch {
-	case at < 0:
-	case err == nil:
+	at := slices.IndexFunc(b.results, func(result Result) bool { return result.Name == name })
+	if at < 0 {
+		return
+	}
+	if err == nil {
 		b.results[at].set(Healthy, "")
-	default:
-		cause, _ := eventlog.Explain(err)
-		b.results[at].set(Unhealthy, cause)
-		for i := at + 1; i < len(b.results); i++ {
-			b.results[i].set(Unknown, "")
-		}
+		return
+	}
+	cause, _ := eventlog.Explain(err)
+	b.results[at].set(Unhealthy, cause)
+	for later := at + 1; later < len(b.results); later++ {
+		b.results[later].set(Unknown, "")
 	}
 }
 
@@ -81,7 +82,8 @@ func (r *Result) set(health Health, detail string) {
 	if r.Health != health {
 		r.Since = time.Now()
 	}
-	r.Health, r.Detail = health, detail
+	r.Health = health
+	r.Detail = detail
 }
 
 // Results returns a copy of the results, in order.

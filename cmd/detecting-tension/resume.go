@@ -3,11 +3,12 @@ package main
 import (
 	"context"
 
-	"github.com/detecting-tension/detecting-tension/internal/web/client"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
-type resumeCommand struct{ services }
+type resumeCommand struct {
+	Target target `embed:""`
+}
 
 func (resumeCommand) Help() string {
 	return `Each process goes on from where it was suspended, and appends the outputs owed meanwhile.
@@ -23,5 +24,9 @@ func (resumeCommand) Uses() settings.Use {
 }
 
 func (c resumeCommand) Run(ctx context.Context, app *app) error {
-	return c.ask(ctx, app, client.Resume(app.settings.Token), refused)
+	services, err := c.Target.services(app)
+	if err != nil {
+		return err
+	}
+	return c.Target.show(app, services.Resume(ctx, app.settings.Token))
 }

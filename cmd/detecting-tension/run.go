@@ -52,7 +52,7 @@ func (a *app) serve(ctx context.Context, listener net.Listener, dial eventlog.Di
 	telling, done := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
 	if a.settings.NotifyURL != "" {
-		notifier := notify.New(a.settings.NotifyURL, a.log)
+		notifier := notify.New(a.settings.NotifyURL, a.settings.Fleet(), a.log)
 		watchers = append(watchers, notifier)
 		group.Go(func() error {
 			notifier.Run(telling)

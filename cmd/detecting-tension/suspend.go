@@ -3,15 +3,16 @@ package main
 import (
 	"context"
 
-	"github.com/detecting-tension/detecting-tension/internal/web/client"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
-type suspendCommand struct{ services }
+type suspendCommand struct {
+	Target target `embed:""`
+}
 
 func (suspendCommand) Help() string {
 	return `Returns once each process has flushed and will write no more. It stays ready, and holds until resume or a restart.
-A replica that is not named goes on writing.
+All the nodes of a process are held together. A replica or a shard that is not named goes on writing.
 
 Example:
 
@@ -23,5 +24,9 @@ func (suspendCommand) Uses() settings.Use {
 }
 
 func (c suspendCommand) Run(ctx context.Context, app *app) error {
-	return c.ask(ctx, app, client.Suspend(app.settings.Token), refused)
+	services, err := c.Target.services(app)
+	if err != nil {
+		return err
+	}
+	return c.Target.show(app, services.Suspend(ctx, app.settings.Token))
 }

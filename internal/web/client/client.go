@@ -2,133 +2,121 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
-	"strconv"
-	"strings"
+	"slices"
 	"sync"
-	"time"
 
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 )
 
-const (
-	// defaultPort goes with an address that has neither port nor scheme.
-	defaultPort = "8080"
-	// longest bounds what is read of an answer.
-	longest = 1 << 20
-)
-
-// Request is something that a service can be asked.
-type Request struct {
-	method, path, token string
-	patience            time.Duration
-}
-
-// Status asks for the status.
-func Status() Request { return Request{http.MethodGet, "status", "", 3 * time.Second} }
-
-// Suspend asks the process to flush and hold.
-func Suspend(token string) Request {
-	return Request{http.MethodPost, "suspend", token, 15 * time.Second}
-}
-
-// Resume asks a suspended process to go on.
-func Resume(token string) Request { return Request{http.MethodPost, "resume", token, 15 * time.Second} }
-
-// Answer holds a status or an error. Its JSON is a public format.
+// Answer is what one service said. Its JSON is a public format.
 type Answer struct {
 	Address string `json:"address"`
 	Ready   bool   `json:"ready"`
-	Error   string `json:"error,omitempty"`
+	// Error says why the request failed. Status may be set all the same, as by a service that refuses to suspend.
+	Error string `json:"error,omitempty"`
 	*supervisor.Status
+	*NodeList
+
+	// lacksNode is a service that answers, and does not serve the node that was asked for.
+	lacksNode bool
 }
 
-// errAddress does not quote the address, which may hold a password.
-var errAddress = errors.New("write one HOST:PORT, or a URL that begins with http:// or https://")
-
-// Parse reads a URL, or an address as the listen setting takes it. One that
-// stands for every interface becomes the loopback.
-func Parse(address string) (*url.URL, error) {
-	bare := !strings.Contains(address, "://")
-	if ip, err := netip.ParseAddr(address); err == nil && ip.Is6() {
-		address = "[" + address + "]"
-	}
-	if bare {
-		address = "http://" + address
-	}
-	base, err := url.Parse(address)
-	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "" || strings.Contains(base.Host, ",") {
-		return nil, errAddress
-	}
-	host, port := base.Hostname(), base.Port()
-	if _, err := strconv.ParseUint(cmp.Or(port, defaultPort), 10, 16); err != nil {
-		return nil, errAddress
-	}
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	if port == "" && bare {
-		port = defaultPort
-	}
-	base.Host = strings.TrimSuffix(net.JoinHostPort(host, port), ":")
-	base.Path = strings.TrimSuffix(base.Path, "/status")
-	return base, nil
+// NodeList is the first of the nodes that a search finds, and how many it finds.
+type NodeList struct {
+	Nodes   []supervisor.NodeSummary `json:"nodes"`
+	Matches int                      `json:"matches"`
 }
 
-// Ask asks all the services at once, and returns their answers in the same order.
-func (r Request) Ask(ctx context.Context, services []*url.URL) []Answer {
-	answers := make([]Answer, len(services))
+// Services are the base URLs of processes. Each method asks them all at once, and keeps their order in the answers.
+type Services []*url.URL
+
+// Status asks for the status of each process.
+func (all Services) Status(ctx context.Context) []Answer {
+	return all.ask(func(s service) Answer { return s.answer(s.status(ctx, "")) })
+}
+
+// NodeStatus asks for the status of one node. An operator need not know its shard:
+// if any process serves the node, those that do not are left out of the answers.
+func (all Services) NodeStatus(ctx context.Context, node string) []Answer {
+	answers := all.ask(func(s service) Answer { return s.answerForNode(ctx, node) })
+	isServed := slices.ContainsFunc(answers, func(answer Answer) bool { return answer.Status != nil })
+	if !isServed {
+		return answers
+	}
+	return slices.DeleteFunc(answers, func(answer Answer) bool { return answer.lacksNode })
+}
+
+// List asks for the status of each process, and for up to limit of its nodes whose id holds the text.
+func (all Services) List(ctx context.Context, search string, limit int) []Answer {
+	return all.ask(func(s service) Answer {
+		status, err := s.status(ctx, "")
+		if err != nil {
+			return s.answer(nil, err)
+		}
+		list, err := s.nodes(ctx, search, limit)
+		answer := s.answer(status, err)
+		answer.NodeList = list
+		return answer
+	})
+}
+
+// Suspend asks each process to flush and hold.
+func (all Services) Suspend(ctx context.Context, token string) []Answer {
+	return all.ask(func(s service) Answer { return s.answerToOrder(ctx, "suspend", token) })
+}
+
+// Resume asks each suspended process to go on.
+func (all Services) Resume(ctx context.Context, token string) []Answer {
+	return all.ask(func(s service) Answer { return s.answerToOrder(ctx, "resume", token) })
+}
+
+func (all Services) ask(question func(service) Answer) []Answer {
+	answers := make([]Answer, len(all))
 	var asking sync.WaitGroup
-	for i, base := range services {
-		asking.Go(func() {
-			status, err := r.ask(ctx, base)
-			answers[i] = Answer{Address: base.Host + strings.TrimSuffix(base.Path, "/"), Ready: err == nil && status.State.Ready(), Status: status}
-			if err != nil {
-				answers[i].Error = err.Error()
-			}
-		})
+	for i, base := range all {
+		asking.Go(func() { answers[i] = question(service{base: base}) })
 	}
 	asking.Wait()
 	return answers
 }
 
-func (r Request) ask(ctx context.Context, base *url.URL) (*supervisor.Status, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, r.patience, fmt.Errorf("no answer within %s", r.patience))
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, r.method, base.JoinPath(r.path).String(), nil)
+func (s service) answer(status *supervisor.Status, err error) Answer {
+	answer := Answer{Address: s.address(), Status: status}
+	if status != nil {
+		answer.Ready = status.State.Ready()
+	}
 	if err != nil {
-		return nil, err
+		answer.Error = err.Error()
 	}
-	if request.Close = true; r.token != "" {
-		request.Header.Set("Authorization", "Bearer "+r.token)
+	return answer
+}
+
+func (s service) answerForNode(ctx context.Context, node string) Answer {
+	status, err := s.status(ctx, node)
+	refusal, isRefused := errors.AsType[*refusalError](err)
+	if isRefused && refusal.code == http.StatusNotFound {
+		// A wrong path gets 404 too, and must not pass for another shard.
+		status, err = s.status(ctx, "")
 	}
-	// The token goes to the address given, and to no other.
-	direct := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	response, err := direct.Do(request)
-	if err != nil {
-		return nil, errors.Unwrap(err) // The wrapper only repeats the URL.
+	if err != nil || status.Node == node {
+		return s.answer(status, err)
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, longest))
-	if err != nil {
-		return nil, err
+	answer := s.answer(nil, fmt.Errorf("this process does not serve node %q", node))
+	answer.lacksNode = true
+	return answer
+}
+
+// answerToOrder shows, beside a refusal, the state in which the process has stayed.
+func (s service) answerToOrder(ctx context.Context, path, token string) Answer {
+	status, err := s.order(ctx, path, token)
+	_, isRefused := errors.AsType[*refusalError](err)
+	if isRefused {
+		status, _ = s.status(ctx, "") // The refusal is the error to show.
 	}
-	if response.StatusCode != http.StatusOK {
-		line, _, _ := strings.Cut(string(body), "\n")
-		return nil, fmt.Errorf("%s: %.200s", response.Status, line)
-	}
-	var status supervisor.Status
-	if json.Unmarshal(body, &status) != nil || status.State == "" || status.Node == "" {
-		return nil, errors.New("the answer is not the status of a detecting-tension service")
-	}
-	return &status, nil
+	return s.answer(status, err)
 }

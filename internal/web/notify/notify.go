@@ -1,5 +1,5 @@
-// Package notify posts each change of state to a URL, in order, without ever
-// holding up the pipeline. The URL may hold a secret, so it shows in no log.
+// Package notify posts each change in the process or in a node to a URL, in order,
+// without ever holding up the pipeline. The URL may hold a secret, so it shows in no log.
 package notify
 
 import (
@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"os"
 	"time"
 
@@ -21,25 +20,44 @@ import (
 )
 
 const (
-	// queued bounds the notifications that wait; the oldest go first.
-	queued = 64
-	// One attempt may take patience, and all for one notification persistence.
-	patience, persistence = 10 * time.Second, 15 * time.Minute
-	// grace is how long a stop waits for what is not yet sent.
-	grace = 500 * time.Millisecond
+	// attemptTimeout bounds one POST, and deliveryTimeout all those of one notification.
+	attemptTimeout  = 10 * time.Second
+	deliveryTimeout = 15 * time.Minute
+	// The pause before a retry doubles from the first to the last.
+	firstRetryDelay = 200 * time.Millisecond
+	lastRetryDelay  = 30 * time.Second
+	// stopTimeout is how long a stop waits for what is not yet sent.
+	stopTimeout = 500 * time.Millisecond
 )
 
-// Notification is the body of a POST. Its JSON is a public format.
-type Notification struct {
-	Node string `json:"node"`
+// subject is what a notification is about.
+type subject string
+
+const (
+	aboutProcess subject = "process"
+	aboutNode    subject = "node"
+	// aboutNodes stands for the changes in nodes that came too fast to be told one by one.
+	aboutNodes subject = "nodes"
+)
+
+// notification is the body of a POST. Its JSON is a public format.
+type notification struct {
+	About subject `json:"about"`
+	// Node is empty if the notification is about a whole fleet, and Shard if the process serves a single node.
+	Node  string `json:"node"`
+	Shard string `json:"shard,omitempty"`
 	// Host tells replicas apart.
 	Host string `json:"host"`
 	// Sequence counts from 1 in each process. A retry repeats it, and a gap is a loss.
-	Sequence uint64           `json:"sequence"`
-	At       time.Time        `json:"at"`
+	Sequence uint64    `json:"sequence"`
+	At       time.Time `json:"at"`
+	// State and Ready are the node's if the notification is about one, and otherwise the process's.
 	State    supervisor.State `json:"state"`
-	Previous supervisor.State `json:"previous"`
+	Previous supervisor.State `json:"previous,omitempty"`
 	Ready    bool             `json:"ready"`
+	Stuck    bool             `json:"stuck,omitempty"`
+	// LeftOut counts the changes that a notification about nodes stands for.
+	LeftOut int `json:"leftOut,omitempty"`
 	supervisor.Explanation
 }
 
@@ -48,40 +66,59 @@ type Notifier struct {
 	url    string
 	logger *slog.Logger
 	client *http.Client
-	queue  chan Notification
-	// last is guarded by the supervisor's lock.
-	last Notification
+	queue  *queue
+
+	host, shard string
+	// state is the process's. The supervisor calls its watchers one at a time, so it needs no lock.
+	state supervisor.State
 }
 
-// New returns a notifier that queues until it is run.
-func New(url string, logger *slog.Logger) *Notifier {
+// New returns a notifier for the process that serves the fleet. It queues until it is run.
+func New(url string, fleet pipe.Fleet, logger *slog.Logger) *Notifier {
 	host, _ := os.Hostname() // A notification is of use without one.
-	return &Notifier{
-		url: url, logger: logger, queue: make(chan Notification, queued), last: Notification{Host: host, State: supervisor.Checking},
+	client := &http.Client{
+		Timeout: attemptTimeout,
 		// Following a redirect would turn the POST into a GET, and lose the body unnoticed.
-		client: &http.Client{Timeout: patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+	n := &Notifier{url: url, logger: logger, client: client, queue: newQueue(), host: host, state: supervisor.Checking}
+	if !fleet.IsSingle() {
+		n.shard = fleet.Shard.String()
+	}
+	return n
 }
-
-// NodeChanged implements [supervisor.Watcher].
-func (*Notifier) NodeChanged(supervisor.NodeSummary) {}
 
 // Reported implements [supervisor.Watcher].
 func (*Notifier) Reported(*pipe.Report) {}
 
 // Changed implements [supervisor.Watcher].
 func (n *Notifier) Changed(status supervisor.Status) {
-	n.last = Notification{
-		Node: status.Node, Host: n.last.Host, Sequence: n.last.Sequence + 1, At: time.Now(),
-		State: status.State, Previous: n.last.State, Ready: status.State.Ready(), Explanation: status.Explanation,
+	change := n.newNotification(aboutProcess, status.State)
+	change.Node = status.Node
+	change.Previous = n.state
+	change.Explanation = status.Explanation
+	n.queue.addProcess(change)
+	n.state = status.State
+}
+
+// NodeChanged implements [supervisor.Watcher].
+func (n *Notifier) NodeChanged(node supervisor.NodeSummary) {
+	if n.queue.isFullOfNodes() {
+		summary := n.newNotification(aboutNodes, n.state)
+		summary.Cause = "more nodes have changed than can be told one by one"
+		summary.Remedy = "see how they stand now with `detecting-tension status --list`"
+		n.queue.leaveOut(summary)
+		return
 	}
-	if len(n.queue) == queued {
-		select {
-		case <-n.queue:
-		default:
-		}
-	}
-	n.queue <- n.last // There is room, since nobody else sends.
+	change := n.newNotification(aboutNode, node.State)
+	change.Node = node.Node
+	change.Stuck = node.Stuck
+	change.Explanation = node.Explanation
+	n.queue.addNode(change)
+}
+
+func (n *Notifier) newNotification(about subject, state supervisor.State) notification {
+	return notification{About: about, Shard: n.shard, Host: n.host, At: time.Now(), State: state, Ready: state.Ready()}
 }
 
 // Run posts until the context ends, and then for a moment more if any are left.
@@ -89,30 +126,39 @@ func (n *Notifier) Run(ctx context.Context) {
 	defer n.client.CloseIdleConnections()
 	sending, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, abandon) })()
-	for sending.Err() == nil && (ctx.Err() == nil || len(n.queue) > 0) {
-		select {
-		case notification := <-n.queue:
-			n.deliver(sending, notification)
-		case <-ctx.Done():
+	context.AfterFunc(ctx, func() { time.AfterFunc(stopTimeout, abandon) })
+
+	for sending.Err() == nil {
+		isStopping := ctx.Err() != nil
+		if isStopping {
+			n.queue.skipToProcess()
+		}
+		next, found := n.queue.take()
+		switch {
+		case found:
+			n.deliver(sending, next)
+		case isStopping:
+			return
+		default:
+			n.queue.wait(ctx)
 		}
 	}
 }
 
-func (n *Notifier) deliver(ctx context.Context, notification Notification) {
-	body, _ := json.Marshal(notification) // Strings, integers and times always encode.
-	warned := false
-	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, n.post(ctx, body) },
-		backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: 200 * time.Millisecond, MaxInterval: 30 * time.Second, Multiplier: 2, RandomizationFactor: 0.3}),
-		backoff.WithMaxElapsedTime(persistence),
-		backoff.WithNotify(func(err error, _ time.Duration) {
-			if !warned {
-				warned = true
-				n.logger.Warn("a notification failed, and is being retried", "cause", err)
-			}
-		}))
+func (n *Notifier) deliver(ctx context.Context, next notification) {
+	body, _ := json.Marshal(next) // Strings, integers and times always encode.
+	attempt := func() (struct{}, error) { return struct{}{}, n.post(ctx, body) }
+	hasWarned := false
+	warnOnce := func(err error, _ time.Duration) {
+		if !hasWarned {
+			n.logger.Warn("a notification failed, and is being retried", "cause", err)
+		}
+		hasWarned = true
+	}
+	delays := &backoff.ExponentialBackOff{InitialInterval: firstRetryDelay, MaxInterval: lastRetryDelay, Multiplier: 2, RandomizationFactor: 0.3}
+	_, err := backoff.Retry(ctx, attempt, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(deliveryTimeout), backoff.WithNotify(warnOnce))
 	if err != nil {
-		n.logger.Warn("a notification was given up", "state", notification.State, "cause", err)
+		n.logger.Warn("a notification was given up", "about", next.About, "node", next.Node, "state", next.State, "cause", err)
 	}
 }
 
@@ -124,19 +170,18 @@ func (n *Notifier) post(ctx context.Context, body []byte) error {
 	request.Header.Set("Content-Type", "application/json")
 	response, err := n.client.Do(request)
 	if err != nil {
-		if quoting, ok := errors.AsType[*url.Error](err); ok {
-			return quoting.Err
-		}
-		return err
+		return errors.Unwrap(err) // The client's wrapper quotes the URL.
 	}
 	defer response.Body.Close()
-	refusal := fmt.Errorf("the receiver answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
-	switch code := response.StatusCode; {
-	case code/100 == 2:
+
+	code := response.StatusCode
+	if code >= http.StatusOK && code < http.StatusMultipleChoices {
 		return nil
-	case code/100 == 5, code == http.StatusRequestTimeout, code == http.StatusTooManyRequests:
-		return refusal
-	default:
-		return backoff.Permanent(refusal)
 	}
+	refusal := fmt.Errorf("the receiver answered %d %s", code, http.StatusText(code))
+	mayPass := code >= http.StatusInternalServerError || code == http.StatusRequestTimeout || code == http.StatusTooManyRequests
+	if mayPass {
+		return refusal
+	}
+	return backoff.Permanent(refusal)
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,26 +17,34 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/settings"
 )
 
-// receiver answers with its codes in turn, and then 200. At 0 it hangs.
+// hangs is the code at which a receiver gives no answer.
+const hangs = 0
+
+// receiver answers with its codes in turn, and then 200.
 type receiver struct {
 	codes []int
-	got   []Notification
-	log   bytes.Buffer
+	// variables are the settings of the process, if it is not that of node n1.
+	variables []string
+
+	got []notification
+	log bytes.Buffer
 }
 
 func (r *receiver) RoundTrip(request *http.Request) (*http.Response, error) {
-	var notification Notification
-	if err := json.NewDecoder(request.Body).Decode(&notification); err != nil {
+	var got notification
+	if err := json.NewDecoder(request.Body).Decode(&got); err != nil {
 		return nil, err
 	}
-	r.got = append(r.got, notification)
+	r.got = append(r.got, got)
 	answer := httptest.NewRecorder()
 	if len(r.codes) > 0 {
-		answer.Code, r.codes = r.codes[0], r.codes[1:]
+		answer.Code = r.codes[0]
+		r.codes = r.codes[1:]
 	}
-	if answer.Code == 0 {
+	if answer.Code == hangs {
 		<-request.Context().Done()
 		return nil, io.ErrUnexpectedEOF
 	}
@@ -43,57 +52,122 @@ func (r *receiver) RoundTrip(request *http.Request) (*http.Response, error) {
 	return answer.Result(), nil
 }
 
-// run tells of the states, lets the notifier run so long on a fake clock, and returns how long its stop took.
-func (r *receiver) run(t *testing.T, long time.Duration, states ...supervisor.State) (stopping time.Duration) {
+// run makes the changes, and then lets the notifier run so long on a fake clock. It returns how long the stop took.
+func (r *receiver) run(t *testing.T, duration time.Duration, changes func(*Notifier)) (stopping time.Duration) {
 	t.Helper()
+	if r.variables == nil {
+		r.variables = []string{"TENSION_NODE=n1"}
+	}
+	loaded, err := settings.Load(settings.Use{Takes: settings.All}, nil, r.variables)
+	require.NoError(t, err)
 	synctest.Test(t, func(t *testing.T) {
-		notifier := New("http://user:hunter2@hooks.test/hunter2?key=hunter2", slog.New(slog.NewTextHandler(&r.log, nil)))
+		notifier := New("http://user:hunter2@hooks.test/hunter2?key=hunter2", loaded.Fleet(), slog.New(slog.NewTextHandler(&r.log, nil)))
 		notifier.client.Transport = r
-		for _, state := range states {
-			notifier.Changed(supervisor.Status{Node: "n1", State: state, Explanation: supervisor.Explanation{Cause: "why"}})
-		}
-		ctx, stop := context.WithTimeout(t.Context(), long)
+		changes(notifier)
+		ctx, stop := context.WithTimeout(t.Context(), duration)
 		defer stop()
 		began := time.Now()
 		notifier.Run(ctx)
-		stopping = time.Since(began) - long
+		stopping = time.Since(began) - duration
 	})
 	assert.NotContains(t, r.log.String(), "hunter2")
 	return stopping
 }
 
-func (r *receiver) sequences() (sequences []uint64) {
-	for _, notification := range r.got {
-		sequences = append(sequences, notification.Sequence)
+func (r *receiver) sequences() []uint64 {
+	var sequences []uint64
+	for _, got := range r.got {
+		sequences = append(sequences, got.Sequence)
 	}
 	return sequences
 }
 
+// body is a notification without what differs from run to run.
+func (r *receiver) body(t *testing.T, index int) string {
+	t.Helper()
+	got := r.got[index]
+	got.Host = ""
+	got.At = time.Time{}
+	body, err := json.Marshal(got)
+	require.NoError(t, err)
+	return string(bytes.Replace(bytes.Replace(body, []byte(`"host":"",`), nil, 1), []byte(`"at":"0001-01-01T00:00:00Z",`), nil, 1))
+}
+
+func through(states ...supervisor.State) func(*Notifier) {
+	return func(notifier *Notifier) {
+		for _, state := range states {
+			notifier.Changed(supervisor.Status{Node: "n1", State: state, Explanation: supervisor.Explanation{Cause: "why"}})
+		}
+	}
+}
+
+func park(notifier *Notifier, nodes int) {
+	for i := range nodes {
+		notifier.NodeChanged(supervisor.NodeSummary{Node: strconv.Itoa(i), State: supervisor.Parked})
+	}
+}
+
+var shardOfFleet = []string{"TENSION_ALL_NODES=true", "TENSION_STAGING_STREAM=staging-{node}", "TENSION_SHARD=1/4"}
+
 func TestRetriesKeepTheOrder(t *testing.T) {
-	r := receiver{codes: []int{503, 0, 429}}
-	assert.Zero(t, r.run(t, time.Hour, supervisor.Running, supervisor.Stopping))
+	r := receiver{codes: []int{503, hangs, 429}}
+	assert.Zero(t, r.run(t, time.Hour, through(supervisor.Running, supervisor.Stopping)))
 	require.Equal(t, []uint64{1, 1, 1, 1, 2}, r.sequences())
-	last := r.got[4]
-	assert.Equal(t, Notification{"n1", last.Host, 2, last.At, supervisor.Stopping, supervisor.Running, false, supervisor.Explanation{Cause: "why"}}, last)
+	assert.JSONEq(t, `{"about":"process","node":"n1","sequence":2,"state":"stopping","previous":"running","ready":false,"cause":"why"}`, r.body(t, 4))
 	assert.Contains(t, r.log.String(), "answered 503")
 }
 
 func TestARefusalOrARedirectIsNotRetried(t *testing.T) {
 	r := receiver{codes: []int{404, 302}}
-	r.run(t, time.Hour, supervisor.CatchingUp, supervisor.Running, supervisor.Degraded)
+	r.run(t, time.Hour, through(supervisor.CatchingUp, supervisor.Running, supervisor.Degraded))
 	assert.Equal(t, []uint64{1, 2, 3}, r.sequences())
 	assert.Contains(t, r.log.String(), "answered 302")
 }
 
-func TestAFullQueueKeepsTheNewest(t *testing.T) {
+func TestAFullQueueKeepsTheNewestStates(t *testing.T) {
 	var r receiver
-	r.run(t, 0, make([]supervisor.State, 1000)...)
-	require.Len(t, r.got, queued)
-	assert.Equal(t, uint64(1000), r.got[queued-1].Sequence)
+	r.run(t, 0, through(make([]supervisor.State, 1000)...))
+	require.Len(t, r.got, maxWaiting)
+	assert.Equal(t, uint64(1000), r.got[maxWaiting-1].Sequence)
 }
 
 func TestAHungReceiverDoesNotHoldUpTheStop(t *testing.T) {
-	r := receiver{codes: make([]int, 10)}
-	assert.Equal(t, grace, r.run(t, time.Second, supervisor.Running, supervisor.Stopping))
+	r := receiver{codes: []int{hangs, hangs}}
+	assert.Equal(t, stopTimeout, r.run(t, time.Second, through(supervisor.Running, supervisor.Stopping)))
 	assert.Contains(t, r.log.String(), "given up")
+}
+
+func TestANodeIsToldOfWhenItSticksAndWhenItRecovers(t *testing.T) {
+	r := receiver{variables: shardOfFleet}
+	r.run(t, time.Hour, func(notifier *Notifier) {
+		notifier.NodeChanged(supervisor.NodeSummary{Node: "a", State: supervisor.Running, Count: supervisor.Count{Stuck: true}})
+		notifier.NodeChanged(supervisor.NodeSummary{Node: "a", State: supervisor.Running})
+	})
+	require.Len(t, r.got, 2)
+	assert.JSONEq(t, `{"about":"node","node":"a","shard":"1/4","sequence":1,"state":"running","ready":true,"stuck":true}`, r.body(t, 0))
+	assert.JSONEq(t, `{"about":"node","node":"a","shard":"1/4","sequence":2,"state":"running","ready":true}`, r.body(t, 1))
+}
+
+func TestAFloodOfNodesIsSummedUpAndLosesNoStateOfTheProcess(t *testing.T) {
+	r := receiver{variables: shardOfFleet}
+	r.run(t, time.Hour, func(notifier *Notifier) {
+		notifier.Changed(supervisor.Status{State: supervisor.Running})
+		park(notifier, 10_000)
+		notifier.Changed(supervisor.Status{State: supervisor.Checking})
+	})
+	require.Len(t, r.got, 1+maxWaiting+2)
+	assert.JSONEq(t, `{"about":"process","node":"","shard":"1/4","sequence":1,"state":"running","previous":"checking","ready":true}`, r.body(t, 0))
+	summary := r.got[1+maxWaiting]
+	assert.Equal(t, aboutNodes, summary.About)
+	assert.Equal(t, 10_000-maxWaiting, summary.LeftOut)
+	assert.JSONEq(t, `{"about":"process","node":"","shard":"1/4","sequence":67,"state":"checking","previous":"running","ready":false}`, r.body(t, 1+maxWaiting+1))
+}
+
+func TestAStopIsToldOfBeforeTheNodesThatWait(t *testing.T) {
+	r := receiver{variables: shardOfFleet}
+	r.run(t, 0, func(notifier *Notifier) {
+		park(notifier, 10)
+		notifier.Changed(supervisor.Status{State: supervisor.Stopping})
+	})
+	assert.Equal(t, []uint64{11}, r.sequences())
 }
