@@ -61,7 +61,7 @@ func (f Fleet) CheckpointStream() string {
 		return f.Flow.CheckpointStream()
 	}
 	identity := append([]string{f.Flow.OutputStream, f.Shard.String()}, f.Named()...)
-	return "detecting_tension_fleet_checkpoint-" + shortHash(strings.Join(identity, "\n"))
+	return FleetCheckpointPrefix + shortHash(strings.Join(identity, "\n"))
 }
 
 // Shard is the Index-th of Count parts of a fleet, counted from 0. The zero value is the whole fleet.

@@ -188,7 +188,7 @@ func (r *Run) openLane(group []*node) {
 		folded:        make(chan struct{}, 1),
 		stop:          stop,
 	}
-	if start := r.junctionStart(); !r.source.ReadsAll() && start.After(from.Position) {
+	if start := r.fleet.junctionStart(r.loader.starts); !r.source.ReadsAll() && start.After(from.Position) {
 		cause := fmt.Errorf("%w: the junction emits nothing before the start point, %s", junction.ErrLost, start)
 		l.losses[""] = junction.Loss{Cause: cause, Before: start.Position}
 	}

@@ -104,17 +104,7 @@ func (r *Run) AwaitNodes(ctx context.Context) error {
 // Install gets the junction going. It fails only if the run cannot do without it.
 func (r *Run) Install(ctx context.Context) error {
 	cursor, _ := r.hindmost()
-	return r.source.Install(ctx, cursor.Position, r.junctionStart())
-}
-
-// junctionStart is the event up to which the junction need emit nothing, or zero.
-// Fleets of named nodes share their junction, so it must serve any of them.
-func (r *Run) junctionStart() eventlog.Locator {
-	start := r.loader.starts.Of(r.fleet.Flow)
-	if start.InTransit == nil || !r.fleet.IsSingle() && !r.fleet.AllNodes {
-		return eventlog.Locator{}
-	}
-	return start.Event
+	return r.source.Install(ctx, cursor.Position, r.fleet.junctionStart(r.loader.starts))
 }
 
 // Inspection is where a node would go on.

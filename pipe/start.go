@@ -125,13 +125,9 @@ func storeStarts(ctx context.Context, log output.Store, flows []Flow, inTransit 
 	return starts, err
 }
 
-// ClearStart makes the store forget the flow's own start point, if it has one.
-func ClearStart(ctx context.Context, log output.Store, flow Flow) error {
-	starts, err := ReadStarts(ctx, log)
-	if err != nil || starts.Of(flow) == (Start{}) {
-		return err
-	}
-	return appendStarts(ctx, log, clearedType, []Flow{flow}, nil)
+// ClearStart makes the store forget each flow's own start point. See [Starts.HasOwn].
+func ClearStart(ctx context.Context, log eventlog.Appender, flows ...Flow) error {
+	return appendStarts(ctx, log, clearedType, flows, nil)
 }
 
 func appendStarts(ctx context.Context, log eventlog.Appender, eventType string, flows []Flow, inTransit *uint64) error {

@@ -36,7 +36,7 @@ type unknownPast string
 
 func (u unknownPast) Error() string { return string(u) }
 
-func (s Staging) ledger() string { return ledgerPrefix + s.Node }
+func (s Staging) ledger() string { return Ledger(s.Node) }
 
 func (s Staging) record(ctx context.Context, log eventlog.Appender, eventType string, entry ledgerEntry) error {
 	data, _ := json.Marshal(entry) // Strings and integers always encode.

@@ -22,7 +22,8 @@ func TestReferenceListsEverySetting(t *testing.T) {
 		if key.Default != "" {
 			key.Default = "`" + key.Default + "`"
 		}
-		table += fmt.Sprintf("| `--%s %s` | `%s` | %s | %s |\n", key.Name, key.Placeholder, key.Variable(), key.Default, strings.ReplaceAll(key.Help, "*", "`*`"))
+		flag := strings.TrimSpace(key.Name + " " + key.Placeholder)
+		table += fmt.Sprintf("| `--%s` | `%s` | %s | %s |\n", flag, strings.Join(key.Variables(), "`, `"), key.Default, strings.ReplaceAll(key.Help, "*", "`*`"))
 	}
 	page, err := os.ReadFile(reference)
 	require.NoError(t, err)

@@ -22,38 +22,49 @@ const (
 
 // file walks the settings file as YAML's nodes, which keep each value's line and its text as typed.
 type file struct {
-	*loader
-	path string
+	loader *loader
+	path   string
 	// expanded counts the bytes of the values read, which aliases can make far more than the file's.
-	expanded *int
+	expanded int
 }
 
 func (l *loader) readConfig(path string) {
-	data, ok := l.readFile("config", path)
-	if !ok {
+	data, err := readFile(path)
+	if err != nil {
+		l.fault("config", "%s %v", path, err)
 		return
 	}
-	f, decoder := file{l, path, new(0)}, yaml.NewDecoder(bytes.NewReader(data))
-	for read := false; ; {
+	f := &file{loader: l, path: path}
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	hasSettings := false
+	for {
 		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF):
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			return
-		case err != nil && strings.Contains(err.Error(), "unknown anchor"): // That message quotes the value, which may be a secret.
-			l.faultAt("config", path, "a value begins with * and names no anchor: put it in quotes")
+		}
+		if err != nil {
+			l.faultAt("config", path, "%s", explainSyntax(err, data))
 			return
-		case err != nil:
-			l.faultAt("config", path, "is not YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), invisible(data))
-			return
-		case null(document.Content[0]):
-		case read:
+		}
+		if null(document.Content[0]) {
+			continue
+		}
+		if hasSettings {
 			l.faultAt("config", f.at(&document), "a second YAML document begins here: keep one")
 			return
-		default:
-			read = true
-			f.readSettings(document.Content[0])
 		}
+		hasSettings = true
+		f.readSettings(document.Content[0])
 	}
+}
+
+func explainSyntax(err error, data []byte) string {
+	// That message quotes the value, which may be a secret.
+	if strings.Contains(err.Error(), "unknown anchor") {
+		return "a value begins with * and names no anchor: put it in quotes"
+	}
+	return "is not YAML: " + strings.TrimPrefix(err.Error(), "yaml: ") + invisible(data)
 }
 
 // invisible points to the causes of a syntax error that an editor does not show.
@@ -65,25 +76,25 @@ func invisible(data []byte) string {
 	return fmt.Sprintf("; line %d has a tab or a no-break space, where YAML wants plain spaces", 1+bytes.Count(data[:at], []byte("\n")))
 }
 
-func (f file) readSettings(root *yaml.Node) {
-	keys := slices.DeleteFunc(f.use.allKeys(), func(key Key) bool { return key.Name == "config" })
+func (f *file) readSettings(root *yaml.Node) {
+	keys := slices.DeleteFunc(f.loader.use.allKeys(), func(key Key) bool { return key.Name == "config" })
 	for _, field := range f.mapping("config", "", root, append(names(keys), routesKey, extraRoutesKey)) {
 		if null(field.value) {
 			continue
 		}
 		switch field.name {
 		case routesKey:
-			f.routes = f.readRoutes(field)
+			f.loader.routes = f.readRoutes(field)
 		case extraRoutesKey:
-			f.extraRoutes = f.readRoutes(field)
+			f.loader.extraRoutes = f.readRoutes(field)
 		default:
 			key := keys[slices.Index(names(keys), field.name)]
-			f.offer(key, f.values(key, field.value))
+			f.loader.offer(key, f.values(key, field.value))
 		}
 	}
 }
 
-func (f file) values(key Key, node *yaml.Node) []value {
+func (f *file) values(key Key, node *yaml.Node) []value {
 	items := []*yaml.Node{node}
 	if node.Kind == yaml.SequenceNode && key.Name == "node" {
 		items = f.list(key.Name, node, pipe.MaxNodes)
@@ -99,16 +110,16 @@ func (f file) values(key Key, node *yaml.Node) []value {
 	return values
 }
 
-func (f file) readRoutes(field field) routeList {
-	if !f.use.takes(Routes) {
+func (f *file) readRoutes(field field) routeList {
+	if !f.loader.use.takes(Routes) {
 		return routeList{}
 	}
 	items := f.list(field.name, field.value, maxItems)
 	list := routeList{key: field.name, source: field.source, incomplete: len(items) == 0}
 	for i, item := range items {
-		faultsBefore := len(f.faults)
+		faultsBefore := len(f.loader.faults)
 		route := f.readRoute(fmt.Sprintf("%s[%d]", field.name, i+1), item)
-		if len(f.faults) > faultsBefore || *f.expanded > maxFileSize {
+		if len(f.loader.faults) > faultsBefore || f.expanded > maxFileSize {
 			list.incomplete = true
 			continue
 		}
@@ -117,7 +128,7 @@ func (f file) readRoutes(field field) routeList {
 	return list
 }
 
-func (f file) readRoute(key string, node *yaml.Node) sourcedRoute {
+func (f *file) readRoute(key string, node *yaml.Node) sourcedRoute {
 	route := sourcedRoute{key: key, source: f.at(node)}
 	for _, field := range f.mapping(key, key+".", node, []string{"stream", "type", "where", "key", "each", "input"}) {
 		name := key + "." + field.name
@@ -149,65 +160,76 @@ type field struct {
 }
 
 // mapping gives the fields with known names, or with any if known is nil.
-func (f file) mapping(key, prefix string, node *yaml.Node, known []string) []field {
-	switch node = resolve(node); {
-	case node.Kind != yaml.MappingNode:
-		f.faultAt(key, f.at(node), `must be pairs such as "key: value", with a space after each colon`)
+func (f *file) mapping(key, prefix string, node *yaml.Node, known []string) []field {
+	node = resolve(node)
+	if node.Kind != yaml.MappingNode {
+		f.loader.faultAt(key, f.at(node), `must be pairs such as "key: value", with a space after each colon`)
 		return nil
-	case len(node.Content) > 2*maxKeys:
-		f.faultAt(key, f.at(node), "has more than %d keys", maxKeys)
+	}
+	if len(node.Content) > 2*maxKeys {
+		f.loader.faultAt(key, f.at(node), "has more than %d keys", maxKeys)
 		return nil
 	}
 	var fields []field
 	for pair := range slices.Chunk(node.Content, 2) {
 		name, ok := f.scalar(key, pair[0])
+		if !ok {
+			continue
+		}
 		source := f.at(pair[0])
-		switch earlier := slices.IndexFunc(fields, func(f field) bool { return f.name == name }); {
-		case !ok:
+		earlier := slices.IndexFunc(fields, func(other field) bool { return other.name == name })
+		switch {
 		case earlier >= 0:
-			f.faultAt(prefix+name, source, "is already set at %s", fields[earlier].source)
+			f.loader.faultAt(prefix+name, source, "is already set at %s", fields[earlier].source)
 		case known == nil || slices.Contains(known, name):
 			fields = append(fields, field{name, source, resolve(pair[1])})
 		default:
-			name, _, _ = strings.Cut(name, ":") // With no space after the colon, the value is part of the key.
-			if meant := suggest(name, known); meant != "" {
-				f.faultAt(prefix+name, source, "unknown key: did you mean \"%s: ...\"?", meant)
-			} else {
-				f.faultAt(prefix+name, source, "unknown key: the keys are %s", strings.Join(known, ", "))
-			}
+			f.refuseUnknown(prefix, name, source, known)
 		}
 	}
 	return fields
 }
 
-func (f file) list(key string, node *yaml.Node, most int) []*yaml.Node {
+func (f *file) refuseUnknown(prefix, name, source string, known []string) {
+	name, _, _ = strings.Cut(name, ":") // With no space after the colon, the value is part of the key.
+	if meant := suggest(name, known); meant != "" {
+		f.loader.faultAt(prefix+name, source, "unknown key: did you mean \"%s: ...\"?", meant)
+		return
+	}
+	f.loader.faultAt(prefix+name, source, "unknown key: the keys are %s", strings.Join(known, ", "))
+}
+
+func (f *file) list(key string, node *yaml.Node, most int) []*yaml.Node {
 	if node.Kind != yaml.SequenceNode || len(node.Content) == 0 || len(node.Content) > most {
-		f.faultAt(key, f.at(node), "must be a list of 1 to %d items", most)
+		f.loader.faultAt(key, f.at(node), "must be a list of 1 to %d items", most)
 		return nil
 	}
 	return node.Content
 }
 
-func (f file) scalar(key string, node *yaml.Node) (string, bool) {
+func (f *file) scalar(key string, node *yaml.Node) (string, bool) {
 	node = resolve(node)
-	before := *f.expanded
-	switch *f.expanded += len(node.Value); {
-	case before > maxFileSize:
-	case *f.expanded > maxFileSize:
-		f.faultAt("config", f.path, "is larger than 1 MiB with its aliases written out")
+	if f.expanded > maxFileSize {
+		return "", false // That is a fault already.
+	}
+	f.expanded += len(node.Value)
+	text := strings.TrimRight(node.Value, "\n") // A block scalar ends in a line break.
+	switch {
+	case f.expanded > maxFileSize:
+		f.loader.faultAt("config", f.path, "is larger than 1 MiB with its aliases written out")
 	case node.Kind != yaml.ScalarNode || !strings.HasPrefix(node.Tag, "!!"):
-		f.faultAt(key, f.at(node), "must be one value: put it in quotes if it begins with {, [ or !")
+		f.loader.faultAt(key, f.at(node), "must be one value: put it in quotes if it begins with {, [ or !")
 	case null(node):
-		f.faultAt(key, f.at(node), "has no value")
-	case !plain(strings.TrimRight(node.Value, "\n")):
-		f.faultAt(key, f.at(node), notPlain)
+		f.loader.faultAt(key, f.at(node), "has no value")
+	case !plain(text):
+		f.loader.faultAt(key, f.at(node), notPlain)
 	default:
-		return strings.TrimRight(node.Value, "\n"), true // A block scalar ends in a line break.
+		return text, true
 	}
 	return "", false
 }
 
-func (f file) at(node *yaml.Node) string { return fmt.Sprintf("%s:%d", f.path, node.Line) }
+func (f *file) at(node *yaml.Node) string { return fmt.Sprintf("%s:%d", f.path, node.Line) }
 
 func null(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
 

@@ -92,7 +92,7 @@ func (l *loader) fleet(m members) pipe.Fleet {
 	fleet.Nodes = m.nodes
 	fleet.AllNodes = m.all
 	fleet.Shard = m.shard
-	if len(l.faults) > faultsBefore {
+	if len(l.faults) > faultsBefore || !l.use.takes(Routes) {
 		return fleet
 	}
 	for _, node := range m.nodes {
@@ -126,7 +126,7 @@ func (l *loader) refuseSharedStaging(routes []sourcedRoute, m members) {
 }
 
 func (l *loader) start(m members) pipe.StartAt {
-	start := pipe.StartAt{Now: oneOf(l, "start", startBeginning, startNow) == startNow}
+	start := pipe.StartAt{Now: l.choice("start") == startNow}
 	if l.text("in-transit") == "" {
 		return start
 	}

@@ -5,13 +5,14 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
+	"github.com/detecting-tension/detecting-tension/projections"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 // flow is the single node's or, with {node} left open, the fleet's.
 func (l *loader) flow(m members) pipe.Flow {
 	flow := pipe.Flow{
-		Rule:         oneOf(l, "rule", statemachine.Rules()...),
+		Rule:         statemachine.Rule(l.choice("rule")),
 		LostAfter:    l.number("lost-after", maxCount),
 		OutputStream: l.outputStream(m),
 		OutputType:   l.text("output-type"),
@@ -33,7 +34,9 @@ func (l *loader) flow(m members) pipe.Flow {
 		l.fault("node", "%v", err)
 		return flow
 	}
-	l.refuseLoops(flow)
+	if l.use.takes(Routes) {
+		l.refuseLoops(flow)
+	}
 	return flow
 }
 
@@ -97,9 +100,9 @@ var ownStreams = []struct {
 	{"input", ownPrefix + "fleet_input-", true},
 	{"checkpoint", ownPrefix + "checkpoint-", true},
 	{"checkpoint", ownPrefix + "checkpoint_", true},
-	{"checkpoint", ownPrefix + "fleet_checkpoint-", true},
+	{"checkpoint", pipe.FleetCheckpointPrefix, true},
 	{"corrections", junction.CorrectionsStream(""), true},
-	{"staging ledger", ownPrefix + "staging-", true},
+	{"staging ledger", projections.Ledger(""), true},
 	{"start point", pipe.StartsStream, false},
 }
 

@@ -1,21 +1,14 @@
 package settings
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // Fault is one thing that is wrong with the settings.
@@ -137,8 +130,9 @@ func (l *loader) readVariables(environ []string) {
 	}
 	for _, key := range l.use.allKeys() {
 		l.offer(key, l.variableValues(key, variables))
-		delete(variables, key.Variable())
-		delete(variables, key.ListVariable)
+		for _, variable := range key.Variables() {
+			delete(variables, variable)
+		}
 	}
 	for _, variable := range slices.Sorted(maps.Keys(variables)) {
 		l.refuseMisspelt(variable)
@@ -147,14 +141,14 @@ func (l *loader) readVariables(environ []string) {
 
 func (l *loader) variableValues(key Key, variables map[string]string) []value {
 	one, hasOne := variables[key.Variable()]
-	list, hasList := variables[key.ListVariable]
-	if hasOne && hasList && key.Variable() != key.ListVariable && l.use.takes(key.set) && !l.isGiven(key.Name) {
-		l.faultAt(key.Name, key.ListVariable, "cannot be used with %s: remove one or the other", key.Variable())
+	list, hasList := variables[key.listVariable]
+	if hasOne && hasList && key.Variable() != key.listVariable && l.use.takes(key.set) && !l.isGiven(key.Name) {
+		l.faultAt(key.Name, key.listVariable, "cannot be used with %s: remove one or the other", key.Variable())
 	}
 	var values []value
 	if hasList {
 		for text := range strings.SplitSeq(list, ",") {
-			values = append(values, value{strings.TrimSpace(text), key.ListVariable, byVariable})
+			values = append(values, value{strings.TrimSpace(text), key.listVariable, byVariable})
 		}
 		return values
 	}
@@ -241,47 +235,4 @@ func (l *loader) fault(key, format string, args ...any) {
 
 func (l *loader) faultAt(key, source, format string, args ...any) {
 	l.faults = append(l.faults, Fault{key, source, fmt.Sprintf(format, args...)})
-}
-
-// maxFileSize limits the settings file and each file of a secret.
-const maxFileSize = 1 << 20
-
-// readFile reads the file that a setting names. A fault leaves out the name of
-// a secret's file, which may be the secret itself, given by mistake.
-func (l *loader) readFile(key, shown string) ([]byte, bool) {
-	var data []byte
-	file, err := os.Open(l.text(key))
-	if err == nil {
-		defer file.Close()
-		data, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	}
-	switch {
-	case err != nil:
-		l.fault(key, "%s cannot be read: %v", shown, cmp.Or(errors.Unwrap(err), err))
-	case len(data) > maxFileSize:
-		l.fault(key, "%s is larger than 1 MiB", shown)
-	default:
-		return data, true
-	}
-	return nil, false
-}
-
-// readSecret leaves out the BOM, the line ends and the blank lines that editors and echo add.
-func (l *loader) readSecret(key string) string {
-	data, ok := l.readFile(key, "the file")
-	if !ok {
-		return ""
-	}
-	data, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), data)
-	lines := strings.FieldsFunc(string(data), func(r rune) bool { return r == '\r' || r == '\n' })
-	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.TrimSpace(line) == "" })
-	switch {
-	case len(lines) == 0:
-		l.fault(key, "the file is empty")
-	case err != nil || len(lines) > 1 || !plain(lines[0]):
-		l.fault(key, "the file must be one line of UTF-8 text, with no control character")
-	default:
-		return lines[0]
-	}
-	return ""
 }

@@ -5,7 +5,6 @@ package settings
 import (
 	"log/slog"
 	"net"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,7 +26,7 @@ const (
 
 // Settings have been checked. Token and NotifyURL are secrets: show [Settings.Lines] instead.
 type Settings struct {
-	// Store has the password of password-file. It cannot be dialled unless HasStore.
+	// Store reads password-file at each connection. It cannot be dialled unless HasStore.
 	Store    esdb.Config
 	HasStore bool
 	// Node is the id of a single node. It is empty for a fleet.
@@ -45,6 +44,7 @@ type Settings struct {
 
 	fleet         pipe.Fleet
 	lines, routes []Line
+	layers        map[string]layer
 }
 
 // Flow is the node's routes, rule and output. For a fleet, and with no node, its names hold {node}.
@@ -63,9 +63,10 @@ func (s Settings) Lines() []Line { return s.lines }
 func (s Settings) Routes() []Line { return s.routes }
 
 // IsGiven reports whether a flag, a variable or the file gave the setting.
-func (s Settings) IsGiven(key string) bool {
-	return slices.ContainsFunc(s.lines, func(line Line) bool { return line.Key == key && line.Source != defaultSource })
-}
+func (s Settings) IsGiven(key string) bool { return s.layers[key] > byDefault }
+
+// IsFlag reports whether a flag did.
+func (s Settings) IsFlag(key string) bool { return s.layers[key] == byFlag }
 
 func (l *loader) settings() Settings {
 	members := l.members()
@@ -76,17 +77,21 @@ func (l *loader) settings() Settings {
 		fleet:     l.fleet(members),
 		Start:     l.start(members),
 		Retain:    l.number("retain", maxCount),
-		Junction:  oneOf(l, "junction", junction.Projection, junction.Direct),
+		Junction:  junction.Mode(l.choice("junction")),
 		Listen:    l.listen(),
 		Token:     l.token(),
 		NotifyURL: l.text("notify-url"),
 		LogLevel:  l.logLevel(),
-		LogFormat: oneOf(l, "log-format", LogAuto, LogText, LogJSON),
+		LogFormat: LogFormat(l.choice("log-format")),
 	}
 	if !members.isFleet {
 		s.Node = l.text("node")
 	}
 	s.lines = l.lines(map[string]string{"store": s.Store.String(), "token": hidden, "notify-url": l.notifyOrigin()})
+	s.layers = map[string]layer{}
+	for key, values := range l.values {
+		s.layers[key] = values[0].layer
+	}
 	for _, route := range l.inForce {
 		s.routes = append(s.routes, route.line())
 	}
@@ -98,41 +103,29 @@ func (l *loader) refuseMissing(m members) {
 		l.faultAt(key.Name, "", "is missing: give --%s, %s, or \"%[1]s:\" in the settings file", key.Name, key.Variable())
 	}
 	if l.use.Needs&Store != 0 && l.text("store") == "" {
-		refuse(Key{Name: "store"})
+		refuse(l.use.key("store"))
 	}
 	if l.use.Needs&Node != 0 && l.text("node") == "" && !m.all {
-		refuse(Key{Name: "node"})
+		refuse(l.use.key("node"))
 	}
 }
 
 func (l *loader) logLevel() slog.Level {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(l.text("log-level"))); err != nil {
-		l.fault("log-level", "%q is none of [debug info warn error]", l.text("log-level"))
+		l.fault("log-level", "%q is none of %v", l.text("log-level"), l.use.key("log-level").Choices)
 	}
 	return level
 }
 
-func oneOf[T ~string](l *loader, key string, choices ...T) T {
-	choice := T(strings.ToLower(l.text(key)))
+// choice gives the one of the key's choices that the setting names, in any letter case.
+func (l *loader) choice(key string) string {
+	choice := strings.ToLower(l.text(key))
+	choices := l.use.key(key).Choices
 	if !slices.Contains(choices, choice) {
 		l.fault(key, "%q is none of %v", l.text(key), choices)
 	}
 	return choice
-}
-
-func (l *loader) store() esdb.Config {
-	store, err := esdb.Parse(l.text("store"))
-	if err != nil && l.text("store") != "" {
-		l.fault("store", "%v", err)
-	}
-	if l.text("password-file") == "" {
-		return store
-	}
-	if err == nil && store.User() == "" {
-		l.fault("password-file", "needs a user in the connection string, as in esdb://admin@localhost:2113")
-	}
-	return store.WithPassword(l.readSecret("password-file"))
 }
 
 func (l *loader) listen() string {
@@ -142,40 +135,6 @@ func (l *loader) listen() string {
 		l.fault("listen", "%q is not an address such as 127.0.0.1:8080 or :8080", address)
 	}
 	return address
-}
-
-func (l *loader) token() string {
-	key := l.choose("token", "token-file")
-	token := l.text(key)
-	if key == "token-file" {
-		token = l.readSecret(key)
-	}
-	// HTTP drops the spaces around a header's value.
-	token = strings.TrimSpace(token)
-	if strings.ContainsFunc(token, func(r rune) bool { return r > '~' }) {
-		l.fault(key, "the token must be ASCII, to go in an HTTP header")
-	}
-	return token
-}
-
-const hidden = "(hidden)"
-
-// notifyOrigin checks the URL and gives what may be shown: a webhook's secret can be anywhere but in its host.
-func (l *loader) notifyOrigin() string {
-	text := l.text("notify-url")
-	if text == "" {
-		return ""
-	}
-	target, err := url.Parse(text)
-	if err != nil || target.Hostname() == "" || target.Scheme != "http" && target.Scheme != "https" {
-		l.fault("notify-url", "must be a URL that begins with http:// or https:// and a host")
-		return ""
-	}
-	origin := target.Scheme + "://" + target.Host
-	if strings.TrimSuffix(text, "/") != origin {
-		origin += "/" + hidden
-	}
-	return origin
 }
 
 // lines puts what is given in masks in place of a key's text.

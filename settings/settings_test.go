@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/detecting-tension/detecting-tension/eventlog/esdb"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
@@ -140,11 +139,8 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 }
 
 func TestSecretsFromFiles(t *testing.T) {
-	want, err := esdb.Parse("esdb://admin:p%20w%20@h")
-	require.NoError(t, err)
 	for _, secret := range []string{"p w ", "p w \n", "\ufeffp w \r\n  \r\n", "\xff\xfep\x00 \x00w\x00 \x00\r\x00\n\x00"} {
-		s := call{flags: "store=esdb://admin:old@h password-file=secret token-file=secret", secret: secret}.must(t)
-		assert.Equal(t, want, s.Store)
+		s := call{flags: "token-file=secret", secret: secret}.must(t)
 		assert.Equal(t, "p w", s.Token)
 	}
 	assert.Equal(t, "typed", call{flags: "token=typed", environ: "TENSION_TOKEN_FILE=missing"}.must(t).Token)

@@ -5,20 +5,28 @@ import (
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
-// adminLimit bounds a whole command of administration, since a server whose
-// projections are not ready never answers.
-const adminLimit = 30 * time.Second
+// adminTimeout bounds one step of administration, since a server whose projections are not ready never answers.
+const adminTimeout = 30 * time.Second
 
-// administer does one job on one connection to the store of the settings.
-func (a *app) administer(ctx context.Context, job func(context.Context, eventlog.Log) error) error {
-	ctx, cancel := context.WithTimeout(ctx, adminLimit)
-	defer cancel()
+// administer does one job on one connection to the store of the settings. The job bounds its own steps.
+func (a *app) administer(ctx context.Context, job func(eventlog.Log) error) error {
 	log, err := a.settings.Store.Dial(ctx)
 	if err != nil {
 		return err
 	}
 	defer log.Close() //nolint:errcheck // The job is done or has failed already.
-	return job(ctx, log)
+	return job(log)
+}
+
+// chosenFleet is the nodes that a command acts on one by one. A node that the
+// command line names is meant, even if the file's shard does not hold it.
+func (a *app) chosenFleet() pipe.Fleet {
+	fleet := a.settings.Fleet()
+	if a.settings.IsFlag("node") && !a.settings.IsFlag("shard") {
+		fleet.Shard = pipe.Shard{}
+	}
+	return fleet
 }

@@ -36,24 +36,32 @@ type app struct {
 	settings settings.Settings
 }
 
-// errFinding is exit status 1 from a command that has already said why.
+// The exit statuses.
+const (
+	exitFine = 0
+	// exitFailed is a failure or a finding.
+	exitFailed = 1
+	// exitWrongCall is a wrong call or wrong settings.
+	exitWrongCall = 2
+)
+
+// errFinding is exitFailed from a command that has already said why.
 var errFinding = errors.New("the command has reported a finding")
 
-// wrongCallError is exit status 2.
+// wrongCallError is exitWrongCall.
 type wrongCallError struct{ error }
 
 func wrongCallf(format string, args ...any) error {
 	return wrongCallError{fmt.Errorf(format, args...)}
 }
 
-// report prints an error with any remedy, and returns the exit status: 0 fine,
-// 1 a failure or a finding, 2 a wrong call or wrong settings.
+// report prints an error with any remedy, and returns the exit status.
 func (a *app) report(err error) int {
 	if err == nil {
-		return 0
+		return exitFine
 	}
 	if errors.Is(err, errFinding) {
-		return 1
+		return exitFailed
 	}
 	cause, remedy := eventlog.Explain(err)
 	fmt.Fprintf(a.stderr, "%s: %s\n", program, cause)
@@ -61,15 +69,16 @@ func (a *app) report(err error) int {
 		fmt.Fprintf(a.stderr, "remedy: %s\n", remedy)
 	}
 	if errors.As(err, new(wrongCallError)) {
-		return 2
+		return exitWrongCall
 	}
-	return 1
+	return exitFailed
 }
 
 // logger returns a logger by the settings, for stderr or a writer in front of it.
 func (a *app) logger(w io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: a.settings.LogLevel}
-	if format := a.settings.LogFormat; format == settings.LogText || format == settings.LogAuto && isTerminal(a.stderr) {
+	format := a.settings.LogFormat
+	if format == settings.LogText || format == settings.LogAuto && isTerminal(a.stderr) {
 		return slog.New(slog.NewTextHandler(w, options))
 	}
 	return slog.New(slog.NewJSONHandler(w, options))

@@ -2,7 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
@@ -10,40 +14,168 @@ import (
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
+// parallelCorrections is how many nodes are corrected at once.
+const parallelCorrections = 32
+
 type correctCommand struct {
-	Released int `placeholder:"N" xor:"count" required:"" help:"Take N proposals out of transit that will never be accepted."`
-	Staged   int `placeholder:"N" xor:"count" required:"" help:"Count N proposals whose staging was never seen."`
+	InTransit *int   `placeholder:"N" xor:"count" required:"" help:"Say that N proposals are in transit now. N may be 0. It is safe to repeat."`
+	Released  *int   `placeholder:"N" xor:"count" required:"" help:"Take N proposals out of transit that will never be accepted."`
+	Staged    *int   `placeholder:"N" xor:"count" required:"" help:"Count N proposals whose staging was never seen."`
+	Reason    string `placeholder:"TEXT" help:"Why. It is stored with the correction, and explain shows it."`
+	Parked    bool   `help:"Correct only the nodes that the fleet's last checkpoint shows as parked."`
+	Yes       bool   `help:"Correct every node of a fleet that a file or a variable gives."`
 }
 
 func (correctCommand) Help() string {
-	return `Appends plain inputs to the node's corrections stream, which is always routed. So every replica, replay and
-verify sees the same count, and a correction is undone by its opposite.
+	return `Appends to the node's corrections stream, which is always routed. So every replica, replay and verify sees the
+same count. --in-transit is for the flow to the output stream if one is given, and otherwise for every flow of the node.
+--released and --staged are always for every flow, and each undoes the other.
+--all-nodes takes the nodes in the checkpoints of the fleet with this output stream and shard.
 
 Example:
 
-	detecting-tension correct --store 'esdb://localhost:2113?tls=false' --node node_1 --released 1`
+	detecting-tension correct --store 'esdb://localhost:2113?tls=false' --node node_1 --in-transit 0 --reason 'staging lost its queue'
+	detecting-tension correct --config fleet.yaml --parked --in-transit 0`
 }
 
 func (correctCommand) Uses() settings.Use {
-	return settings.Use{Takes: settings.Store | settings.Node, Needs: settings.Store | settings.Node}
+	return settings.Use{Takes: settings.Output | settings.Fleet, Needs: settings.Store | settings.Node}
 }
 
 func (c correctCommand) Run(ctx context.Context, app *app) error {
-	kind, n := input.LocalProposalAccepted, c.Released
-	if c.Staged != 0 {
-		kind, n = input.LocalProposalStaged, c.Staged
+	if err := c.refuseWrongCall(app); err != nil {
+		return err
 	}
-	if n < 1 || n > junction.MaxCorrection {
-		return wrongCallf("a correction is of 1 to %d proposals, not %d", junction.MaxCorrection, n)
-	}
-	return app.administer(ctx, func(ctx context.Context, log eventlog.Log) error {
-		if err := junction.Correct(ctx, log, app.settings.Node, kind, n, ""); err != nil {
+	return app.administer(ctx, func(log eventlog.Log) error {
+		nodes, err := c.nodes(ctx, app, log)
+		if err != nil {
 			return err
 		}
-		if _, seen, err := eventlog.Last(ctx, log, app.settings.Flow().CheckpointStream()); err == nil && !seen {
-			app.log.Warn("no service has left a checkpoint for this node: is its id right?", "node", app.settings.Node)
+		store := newRedialer(ctx, log, app.settings.Store.Dial)
+		defer store.close()
+		if err := c.correctAll(ctx, app, store, nodes); err != nil {
+			return err
 		}
-		_, err := fmt.Fprintf(app.stdout, "appended %d %s to %s\n", n, kind, junction.CorrectionsStream(app.settings.Node))
-		return err
+		if !c.readsCheckpoints(app) {
+			warnOfUnknown(ctx, app, log, nodes)
+		}
+		return nil
 	})
+}
+
+func (c correctCommand) refuseWrongCall(app *app) error {
+	if c.InTransit != nil && (*c.InTransit < 0 || *c.InTransit > input.MaxInTransit) {
+		return wrongCallf("--in-transit is from 0 to %d, not %d", input.MaxInTransit, *c.InTransit)
+	}
+	for _, count := range []*int{c.Released, c.Staged} {
+		if count != nil && (*count < 1 || *count > junction.MaxCorrection) {
+			return wrongCallf("a correction is of 1 to %d proposals, not %d", junction.MaxCorrection, *count)
+		}
+	}
+	if c.InTransit == nil && app.settings.IsFlag("output-stream") {
+		return wrongCallf("--released and --staged count for every flow of the node: leave out --output-stream, or use --in-transit")
+	}
+	if err := (input.Correction{Reason: c.Reason}).Validate(); err != nil {
+		return wrongCallError{err}
+	}
+	// In a fleet's container the variables name every node, so a forgotten --node would overwrite every count.
+	isMeant := app.settings.IsFlag("node") || app.settings.IsFlag("all-nodes") || c.Parked || c.Yes
+	if !app.settings.Fleet().IsSingle() && !isMeant {
+		return wrongCallf("the settings give a whole fleet: choose with --node or --parked, or add --yes to correct every node")
+	}
+	return nil
+}
+
+// outcome is what became of one node's correction. Both fields are empty if it was not tried.
+type outcome struct {
+	done string
+	err  error
+}
+
+// correctAll tells of every node, and stops trying once the store is out of reach.
+func (c correctCommand) correctAll(ctx context.Context, app *app, store eventlog.Appender, nodes []string) error {
+	outcomes := make([]outcome, len(nodes))
+	var (
+		group   errgroup.Group
+		givenUp atomic.Bool
+	)
+	group.SetLimit(parallelCorrections)
+	for i, node := range nodes {
+		group.Go(func() error {
+			if givenUp.Load() {
+				outcomes[i].err = fmt.Errorf("node %q was not corrected", node)
+				return nil
+			}
+			done, err := c.correct(ctx, app, store, node)
+			outcomes[i] = outcome{done, err}
+			if err != nil && !isBarred(err) {
+				givenUp.Store(true)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // The errors are in outcomes.
+
+	failed := 0
+	for i, outcome := range outcomes {
+		if outcome.err != nil {
+			app.report(c.withRemedy(outcome.err, nodes[i]))
+			failed++
+			continue
+		}
+		fmt.Fprintln(app.stdout, outcome.done)
+	}
+	if failed > 0 {
+		return errFinding
+	}
+	return nil
+}
+
+// correct returns what it has done, in words.
+func (c correctCommand) correct(ctx context.Context, app *app, store eventlog.Appender, node string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
+	defer cancel()
+	stream := junction.CorrectionsStream(node)
+	if c.InTransit == nil {
+		kind, count := input.LocalProposalAccepted, c.Released
+		if c.Staged != nil {
+			kind, count = input.LocalProposalStaged, c.Staged
+		}
+		err := junction.Correct(ctx, store, node, kind, *count, c.Reason)
+		return fmt.Sprintf("appended %d %s to %s", *count, kind, stream), err
+	}
+
+	correction := input.Correction{InTransit: uint64(*c.InTransit), Reason: c.Reason}
+	outputStream := junction.ForNode(app.settings.Flow().OutputStream, node)
+	scope := "every flow of the node"
+	if app.settings.IsGiven("output-stream") {
+		correction.OutputStream = outputStream
+		scope = "the flow to " + outputStream
+	}
+	next, err := store.Next(ctx, outputStream)
+	if err != nil && !isBarred(err) {
+		return "", err
+	}
+	if err == nil {
+		correction.Seen = input.StreamEnd{Stream: outputStream, Next: next}
+	}
+	err = junction.SetInTransit(ctx, store, node, correction)
+	return fmt.Sprintf("appended %s to %s: %d in transit, for %s", input.InTransitSet, stream, *c.InTransit, scope), err
+}
+
+func (c correctCommand) withRemedy(err error, node string) error {
+	if !errors.Is(err, junction.ErrOutcomeUnknown) {
+		return err
+	}
+	remedy := "do not repeat it, or it may count twice: ask the producer how many proposals are in transit, and give that with --in-transit"
+	if c.InTransit != nil {
+		remedy = "repeat it once the store answers, with the number that is in transit then: --in-transit is safe to repeat"
+	}
+	cause, _ := eventlog.Explain(err)
+	return eventlog.Problemf(remedy, "the outcome for node %q is unknown: %s", node, cause)
+}
+
+// isBarred tells a stream that this account will not get at by trying again.
+func isBarred(err error) bool {
+	return errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned)
 }

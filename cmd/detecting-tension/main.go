@@ -20,7 +20,7 @@ type commands struct {
 	Suspend   suspendCommand   `cmd:"" help:"Make running services flush and hold."`
 	Resume    resumeCommand    `cmd:"" help:"Make suspended services go on."`
 	Install   installCommand   `cmd:"" help:"Install the junction projection, and wait until it runs."`
-	Uninstall uninstallCommand `cmd:"" help:"Remove a node's junction projections."`
+	Uninstall uninstallCommand `cmd:"" help:"Remove a node's junction projections, or all that it has stored."`
 	Correct   correctCommand   `cmd:"" help:"Mend a count that has gone wrong."`
 	Config    configCommand    `cmd:"" help:"Print the settings in force, and where each came from."`
 
@@ -31,11 +31,15 @@ type commands struct {
 	Demo     demoCommand     `cmd:"" help:"Show the service at work, with nothing to set up."`
 	Simulate simulateCommand `cmd:"" help:"Play the service's neighbours, or measure what Tensed gains."`
 	Store    storeCommand    `cmd:"" help:"Run a development store, for trying producers and consumers."`
+
+	Completion completionCommand `cmd:"" help:"Print what a shell needs to complete commands and flags."`
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// Once the first signal has ended the context, a second one kills.
 	context.AfterFunc(ctx, stop)
-	os.Exit(execute(ctx, &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}, os.Args[1:], os.Environ()))
+	app := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	completeLine(app)
+	os.Exit(execute(ctx, app, os.Args[1:], os.Environ()))
 }

@@ -17,20 +17,18 @@ func execute(ctx context.Context, app *app, args, environ []string) int {
 	flags := map[string][]string{}
 	parser := newParser(app, flags)
 	if len(args) == 0 {
-		parser.Stdout, parser.Exit = app.stderr, func(int) {}
+		parser.Stdout = app.stderr
+		parser.Exit = func(int) {}
 		_, _ = parser.Parse([]string{"--help"}) // It prints the help, and then misses a command.
-		return 2
+		return exitWrongCall
 	}
 	call, err := parser.Parse(args)
 	if err != nil {
-		help := program
-		if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context.Selected() != nil {
-			help = failure.Context.Selected().FullPath()
-		}
-		return app.report(wrongCallf("%s\nSee %s --help.", strayURL.ReplaceAllString(err.Error(), "://..."), help))
+		return app.report(explainParseError(err))
 	}
 	command := commandAt(call.Selected())
-	if app.settings, err = settings.Load(command.Uses(), flags, environ); err != nil {
+	app.settings, err = settings.Load(command.Uses(), flags, environ)
+	if err != nil {
 		return app.report(wrongCallError{err})
 	}
 	app.log = app.logger(app.stderr)
@@ -40,8 +38,16 @@ func execute(ctx context.Context, app *app, args, environ []string) int {
 // strayURL is all that may be secret in a message that quotes a misplaced URL.
 var strayURL = regexp.MustCompile(`(?s)://.*`)
 
-// newParser gives each command a flag for every setting that it takes. kong only
-// collects their text in flags: precedence and checks belong to the settings.
+func explainParseError(err error) error {
+	command := program
+	if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context.Selected() != nil {
+		command = failure.Context.Selected().FullPath()
+	}
+	return wrongCallf("%s\nSee %s --help.", strayURL.ReplaceAllString(err.Error(), "://..."), command)
+}
+
+// newParser gives each command a flag for every setting that it takes, and collects their text in flags.
+// kong could read the variables too, but it stops at the first fault, quotes secrets, and takes an empty variable as set.
 func newParser(app *app, flags map[string][]string) *kong.Kong {
 	return kong.Must(&commands{},
 		kong.Name(program),
@@ -63,37 +69,45 @@ func newParser(app *app, flags map[string][]string) *kong.Kong {
 func commandAt(node *kong.Node) command { return node.Target.Addr().Interface().(command) }
 
 func settingFlag(key settings.Key, flags map[string][]string) *kong.Flag {
-	notes := []string{"$" + key.Variable()}
-	if key.Repeats {
-		notes = append(notes, "repeatable")
-	}
-	if key.Default != "" {
-		notes = append(notes, "default "+key.Default)
-	}
-	isSwitch := key.Placeholder == ""
 	collect := func(ctx *kong.DecodeContext, _ reflect.Value) error {
-		if isSwitch && ctx.Scan.Peek().Type != kong.FlagValueToken {
-			flags[key.Name] = append(flags[key.Name], "true")
-			return nil
-		}
-		token, err := ctx.Scan.PopValue(key.Name)
-		if err != nil { // kong's message quotes the next argument, which may be a secret.
-			return errors.New("needs a value: write --" + key.Name + "=" + key.Placeholder)
-		}
-		flags[key.Name] = append(flags[key.Name], token.String())
-		return nil
+		text, err := flagText(key, ctx.Scan)
+		flags[key.Name] = append(flags[key.Name], text)
+		return err
+	}
+	target := reflect.ValueOf(new(string))
+	if key.IsSwitch() {
+		target = reflect.ValueOf(new(bool))
 	}
 	flag := &kong.Flag{PlaceHolder: key.Placeholder, Group: &kong.Group{Key: "settings", Title: "Settings:"}}
 	flag.Value = &kong.Value{
 		Flag:   flag,
 		Name:   key.Name,
-		Help:   key.Help + " (" + strings.Join(notes, ", ") + ")",
+		Help:   flagHelp(key),
 		Mapper: kong.MapperFunc(collect),
 		Tag:    &kong.Tag{},
-		Target: reflect.ValueOf(new(string)).Elem(),
-	}
-	if isSwitch {
-		flag.Target = reflect.ValueOf(new(bool)).Elem()
+		Target: target.Elem(),
 	}
 	return flag
+}
+
+func flagText(key settings.Key, scan *kong.Scanner) (string, error) {
+	if key.IsSwitch() && scan.Peek().Type != kong.FlagValueToken {
+		return "true", nil
+	}
+	token, err := scan.PopValue(key.Name)
+	if err != nil { // kong's message quotes the next argument, which may be a secret.
+		return "", errors.New("needs a value: write --" + key.Name + "=" + key.Placeholder)
+	}
+	return token.String(), nil
+}
+
+func flagHelp(key settings.Key) string {
+	notes := []string{"$" + strings.Join(key.Variables(), " or $")}
+	if key.Repeats {
+		notes = append(notes, "repeatable")
+	}
+	if key.Default != "" && !key.IsSwitch() {
+		notes = append(notes, "default "+key.Default)
+	}
+	return key.Help + " (" + strings.Join(notes, ", ") + ")"
 }

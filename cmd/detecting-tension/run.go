@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"log/slog"
 	"net"
+	"strconv"
 
 	"golang.org/x/sync/errgroup"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/web"
 	"github.com/detecting-tension/detecting-tension/internal/web/notify"
+	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
@@ -21,7 +24,8 @@ A store that is down is waited for. Probes, metrics and the live page are on the
 
 Example:
 
-	detecting-tension run --store 'esdb://localhost:2113?tls=false' --node node_1`
+	detecting-tension run --store 'esdb://localhost:2113?tls=false' --node node_1
+	detecting-tension run --config tension.yaml --all-nodes --staging-stream 'staging-{node}' --shard 0/4`
 }
 
 func (runCommand) Uses() settings.Use {
@@ -33,8 +37,20 @@ func (runCommand) Run(ctx context.Context, app *app) error {
 	if err != nil {
 		return err
 	}
-	app.log.Info("listening", "address", listener.Addr().String(), "node", app.settings.Node, "store", app.settings.Store.String(), "version", version())
+	app.log.Info("listening", "address", listener.Addr().String(), servedNodes(app.settings.Fleet()), "store", app.settings.Store.String(), "version", version())
 	return app.serve(ctx, listener, app.settings.Store.Dial)
+}
+
+// servedNodes says whom the process serves, for the log.
+func servedNodes(fleet pipe.Fleet) slog.Attr {
+	if fleet.IsSingle() {
+		return slog.String("node", fleet.Flow.Routes.Node())
+	}
+	nodes := "all"
+	if !fleet.AllNodes {
+		nodes = strconv.Itoa(len(fleet.Named()))
+	}
+	return slog.Group("fleet", "nodes", nodes, "shard", fleet.Shard.String())
 }
 
 // listen binds the address of the settings, for [app.serve].

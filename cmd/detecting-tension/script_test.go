@@ -33,6 +33,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){program: main
 //	exits N COMMAND ARG...       exec, and require that exit status
 //	append STREAM TYPE [BODY]    append one event
 //	await STREAM N               wait for N events, then print all there are as "TYPE BODY"
+//	capture NAME REGEXP          set a variable to the first group of a match in stdout
 //	until REGEXP COMMAND ARG...  exec until stdout matches
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
@@ -41,10 +42,11 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Setup:               setup,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits":  exits,
-			"append": appendEvent,
-			"await":  await,
-			"until":  until,
+			"exits":   exits,
+			"append":  appendEvent,
+			"await":   await,
+			"until":   until,
+			"capture": capture,
 		},
 	})
 }
@@ -101,6 +103,17 @@ func await(ts *testscript.TestScript, negated bool, args []string) {
 			return
 		}
 	}
+}
+
+func capture(ts *testscript.TestScript, negated bool, args []string) {
+	if negated || len(args) != 2 {
+		ts.Fatalf("usage: capture NAME REGEXP")
+	}
+	match := regexp.MustCompile(args[1]).FindStringSubmatch(ts.ReadFile("stdout"))
+	if len(match) < 2 {
+		ts.Fatalf("stdout does not match %s", args[1])
+	}
+	ts.Setenv(args[0], match[1])
 }
 
 func until(ts *testscript.TestScript, negated bool, args []string) {

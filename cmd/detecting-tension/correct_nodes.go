@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/output"
+	"github.com/detecting-tension/detecting-tension/pipe"
+)
+
+func (c correctCommand) readsCheckpoints(app *app) bool {
+	return c.Parked || app.settings.Fleet().AllNodes
+}
+
+// nodes lists the ones to correct.
+func (c correctCommand) nodes(ctx context.Context, app *app, log eventlog.Log) ([]string, error) {
+	fleet := app.settings.Fleet()
+	if c.Parked && fleet.IsSingle() {
+		return nil, wrongCallf("--parked chooses among a fleet's nodes: give the fleet's settings, or leave it out")
+	}
+	if !c.readsCheckpoints(app) {
+		nodes := app.chosenFleet().Named()
+		if len(nodes) == 0 {
+			return nil, wrongCallf("shard %s holds none of these nodes", fleet.Shard)
+		}
+		return nodes, nil
+	}
+
+	checkpoints, err := fleet.ReadCheckpoints(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	if len(checkpoints) == 0 {
+		return nil, eventlog.Problemf("give the fleet's own --output-stream, --shard and nodes, and an account that may read that stream; or name the nodes with --node",
+			"no checkpoint of this fleet can be read in %q", fleet.CheckpointStream())
+	}
+	var nodes []string
+	for node, ofNode := range checkpoints {
+		newest := ofNode[0]
+		if newest.IsServed() && (newest.Parked || !c.Parked) {
+			nodes = append(nodes, node)
+		}
+	}
+	if len(nodes) == 0 {
+		return nil, eventlog.Problemf("a checkpoint may be some time behind: look at `detecting-tension status`, and name the nodes with --node",
+			"the last checkpoint in %q has no such node, so nothing was corrected", fleet.CheckpointStream())
+	}
+	slices.Sort(nodes)
+	return nodes, nil
+}
+
+// traceTimeout is how long the search for signs of the nodes may take.
+const traceTimeout = 3 * time.Second
+
+// warnOfUnknown points out an id that may be misspelt. It says nothing unless it is sure that no service has served it.
+func warnOfUnknown(ctx context.Context, app *app, log eventlog.Log, nodes []string) {
+	ctx, cancel := context.WithTimeout(ctx, traceTimeout)
+	defer cancel()
+	unknown := map[string]bool{}
+	for _, node := range nodes {
+		if !mayHaveRun(ctx, log, node, app.settings.Flow().OutputStream) {
+			unknown[node] = true
+		}
+	}
+	if len(unknown) == 0 || dropNodesOfFleets(ctx, app, log, unknown) != nil {
+		return
+	}
+	for _, node := range slices.Sorted(maps.Keys(unknown)) {
+		app.log.Warn("no service has left a checkpoint for this node: is its id right?", "node", node)
+	}
+}
+
+// mayHaveRun looks for the node's outputs, and for the checkpoints of a process of its own.
+func mayHaveRun(ctx context.Context, log eventlog.Reader, node, outputStream string) bool {
+	routes, _ := junction.NewTable(node, nil) // The settings have checked the id.
+	for _, name := range slices.Compact([]string{junction.ForNode(outputStream, node), output.StreamOf(node)}) {
+		flow := pipe.Flow{Routes: routes, OutputStream: name}
+		for _, stream := range []string{flow.CheckpointStream(), name} {
+			if _, found, err := eventlog.Last(ctx, log, stream); found || err != nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// dropNodesOfFleets takes out of unknown the nodes that any fleet has served, or fails if it cannot
+// tell. A fleet's checkpoint stream is named after all its nodes, so it must be looked for in $all.
+func dropNodesOfFleets(ctx context.Context, app *app, log eventlog.Log, unknown map[string]bool) error {
+	head, err := eventlog.Head(ctx, log)
+	if errors.Is(err, eventlog.ErrDenied) {
+		// With an account like this one, a fleet would need a junction.
+		installed, listErr := app.settings.Flow().Projection().Installed(ctx, log)
+		isFleets := func(name string) bool { return strings.HasPrefix(name, "detecting_tension_fleet_") }
+		if !slices.ContainsFunc(installed, isFleets) {
+			return listErr
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for record, err := range eventlog.ReadAll(ctx, log, eventlog.Position{}, head, []string{pipe.FleetCheckpointPrefix}) {
+		if err != nil {
+			return err
+		}
+		roster, _ := pipe.RosterOf(record)
+		for _, node := range roster.Nodes {
+			delete(unknown, node)
+		}
+		if len(unknown) == 0 {
+			break
+		}
+	}
+	return nil
+}
