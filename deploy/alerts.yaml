@@ -43,7 +43,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: 'No replica of {{ or $labels.node_id $labels.shard "any node" }} is ready.'
+          summary: 'No replica of {{ or $labels.node_id (and $labels.shard (print "shard " $labels.shard)) "any node" }} is ready.'
           runbook_url: docs/alerts.md#tensiondown
 
       # This finds a shard that was never started too, which TensionDown cannot know of.
@@ -60,7 +60,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Every replica of {{ or $labels.node_id $labels.shard }} is at least {{ $value | humanizeDuration }} behind.
+          summary: Every replica of {{ or $labels.node_id (print "shard " $labels.shard) }} is at least {{ $value | humanizeDuration }} behind.
           runbook_url: docs/alerts.md#tensionlagging
 
       # tension_stuck does not say which of a fleet's nodes are stuck, and the notices do.
@@ -97,7 +97,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A stream name or the id of {{ or $labels.node_id $labels.shard }} looks wrong.
+          summary: A stream name or the id of {{ or $labels.node_id (print "shard " $labels.shard) }} looks wrong.
           runbook_url: docs/alerts.md#tensionroutessuspect
 
       # A release may overtake its Staged, so some node of a large fleet is nearly always in debt.
@@ -114,7 +114,7 @@ groups:
         expr: node:tension_notices:max{kind=~"history|fallback"}
         labels: {severity: warning}
         annotations:
-          summary: A count of {{ or $labels.node_id $labels.shard }} may be wrong.
+          summary: A count of {{ or $labels.node_id (print "shard " $labels.shard) }} may be wrong.
           runbook_url: docs/alerts.md#tensioncountuncertain
 
       # A process that writes off in its backlog shows a counter that has never been 0, and so has no increase.
@@ -129,21 +129,21 @@ groups:
           )
         labels: {severity: warning}
         annotations:
-          summary: Proposals were written off, or a debt forgiven, for {{ or $labels.node_id $labels.shard }}.
+          summary: Proposals were written off, or a debt forgiven, for {{ or $labels.node_id (print "shard " $labels.shard) }}.
           runbook_url: docs/alerts.md#tensionwrittenoff
 
       - alert: TensionUnreadableEvents
         expr: node:tension_notices:max{kind="unreadable"}
         labels: {severity: warning}
         annotations:
-          summary: An upstream event could not be counted for {{ or $labels.node_id $labels.shard }}.
+          summary: An upstream event could not be counted for {{ or $labels.node_id (print "shard " $labels.shard) }}.
           runbook_url: docs/alerts.md#tensionunreadableevents
 
       - alert: TensionStrayEvents
         expr: node:tension_notices:max{kind=~"stray|takeover"}
         labels: {severity: warning}
         annotations:
-          summary: Another program has written to an output stream of {{ or $labels.node_id $labels.shard }}.
+          summary: Another program has written to an output stream of {{ or $labels.node_id (print "shard " $labels.shard) }}.
           runbook_url: docs/alerts.md#tensionstrayevents
 
       - alert: TensionWriteRefused
@@ -151,7 +151,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The store refuses a {{ $labels.kind }} write for {{ or $labels.node_id $labels.shard }}.
+          summary: The store refuses a {{ $labels.kind }} write for {{ or $labels.node_id (print "shard " $labels.shard) }}.
           runbook_url: docs/alerts.md#tensionwriterefused
 
       - alert: TensionDegraded

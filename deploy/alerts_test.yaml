@@ -75,7 +75,7 @@ tests:
         alertname: TensionDown
         exp_alerts:
           - exp_labels: {severity: critical, shard: 0/2}
-            exp_annotations: {summary: 'No replica of 0/2 is ready.', runbook_url: 'docs/alerts.md#tensiondown'}
+            exp_annotations: {summary: 'No replica of shard 0/2 is ready.', runbook_url: 'docs/alerts.md#tensiondown'}
 
   - name: a shard that never started is missed, until a new split is whole and the old one may go
     interval: 1m
@@ -104,7 +104,7 @@ tests:
         alertname: TensionDown
         exp_alerts:
           - exp_labels: {severity: critical, shard: 0/1}
-            exp_annotations: {summary: 'No replica of 0/1 is ready.', runbook_url: 'docs/alerts.md#tensiondown'}
+            exp_annotations: {summary: 'No replica of shard 0/1 is ready.', runbook_url: 'docs/alerts.md#tensiondown'}
       - {eval_time: 22m, alertname: TensionShardMissing}
       - {eval_time: 22m, alertname: TensionDown}
 
@@ -133,7 +133,7 @@ tests:
           - exp_labels: {severity: critical, node_id: n1}
             exp_annotations: {summary: 'Every replica of n1 is at least 30s behind.', runbook_url: 'docs/alerts.md#tensionlagging'}
           - exp_labels: {severity: critical, shard: 1/2}
-            exp_annotations: {summary: 'Every replica of 1/2 is at least 9s behind.', runbook_url: 'docs/alerts.md#tensionlagging'}
+            exp_annotations: {summary: 'Every replica of shard 1/2 is at least 9s behind.', runbook_url: 'docs/alerts.md#tensionlagging'}
 
   - name: a stuck count alerts once for its replicas, and not in a backlog
     interval: 1m
@@ -220,7 +220,7 @@ tests:
         alertname: TensionWrittenOff
         exp_alerts:
           - exp_labels: {severity: warning, shard: 0/1}
-            exp_annotations: {summary: 'Proposals were written off, or a debt forgiven, for 0/1.', runbook_url: 'docs/alerts.md#tensionwrittenoff'}
+            exp_annotations: {summary: 'Proposals were written off, or a debt forgiven, for shard 0/1.', runbook_url: 'docs/alerts.md#tensionwrittenoff'}
       - {eval_time: 19m, alertname: TensionWrittenOff}
       - eval_time: 21m
         alertname: TensionWrittenOff
@@ -275,7 +275,7 @@ tests:
         alertname: TensionWriteRefused
         exp_alerts:
           - exp_labels: {severity: warning, shard: 0/1, kind: checkpoint}
-            exp_annotations: {summary: 'The store refuses a checkpoint write for 0/1.', runbook_url: 'docs/alerts.md#tensionwriterefused'}
+            exp_annotations: {summary: 'The store refuses a checkpoint write for shard 0/1.', runbook_url: 'docs/alerts.md#tensionwriterefused'}
       - {eval_time: 11m, alertname: TensionUnreadableEvents}
 
   - name: a short failover passes, and a long one does not

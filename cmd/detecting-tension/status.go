@@ -18,7 +18,7 @@ type statusCommand struct {
 	Node   string `placeholder:"ID" xor:"list,search" help:"Show one node of a fleet, as those of the services that serve it see it."`
 	List   bool   `xor:"list" help:"List the nodes, those that need attention first."`
 	Search string `placeholder:"TEXT" xor:"search" help:"List the nodes whose id holds the text."`
-	Limit  int    `placeholder:"N" default:"100" help:"How many nodes to list for each service (default ${default})."`
+	Limit  int    `placeholder:"N" default:"100" help:"How many nodes to list for each service, up to 1000 (default ${default})."`
 }
 
 func (statusCommand) Help() string {

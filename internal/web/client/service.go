@@ -20,8 +20,8 @@ const (
 	readTimeout = 3 * time.Second
 	// orderTimeout is beyond the time that a service waits for its flush.
 	orderTimeout = 15 * time.Second
-	// maxAnswerSize has room for a list of all the nodes that a process can serve.
-	maxAnswerSize = 32 << 20
+	// maxAnswerSize has room for the longest list of nodes, each with its cause and keys.
+	maxAnswerSize = 16 << 20
 )
 
 var errNotAStatus = errors.New("the answer is not the status of a detecting-tension service")

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -85,12 +86,9 @@ func (r *receiver) sequences() []uint64 {
 // body is a notification without what differs from run to run.
 func (r *receiver) body(t *testing.T, index int) string {
 	t.Helper()
-	got := r.got[index]
-	got.Host = ""
-	got.At = time.Time{}
-	body, err := json.Marshal(got)
+	body, err := json.Marshal(r.got[index])
 	require.NoError(t, err)
-	return string(bytes.Replace(bytes.Replace(body, []byte(`"host":"",`), nil, 1), []byte(`"at":"0001-01-01T00:00:00Z",`), nil, 1))
+	return regexp.MustCompile(`"(host|at)":"[^"]*",`).ReplaceAllString(string(body), "")
 }
 
 func through(states ...supervisor.State) func(*Notifier) {
