@@ -10,10 +10,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/web/feed"
+	"github.com/detecting-tension/detecting-tension/internal/web/history"
 	"github.com/detecting-tension/detecting-tension/internal/web/metrics"
 )
 
@@ -28,9 +30,7 @@ const (
 
 // Service is what the server shows and controls. It is a [supervisor.Supervisor].
 type Service interface {
-	Status() supervisor.Status
-	NodeStatus(node string) (status supervisor.Status, isServed bool)
-	Nodes(search string, limit int) (nodes []supervisor.NodeSummary, matches int)
+	history.Service
 	Suspend(ctx context.Context) error
 	Resume() error
 }
@@ -40,6 +40,7 @@ type Server struct {
 	token       string
 	logger      *slog.Logger
 	feed        *feed.Feed
+	history     *history.History
 	metrics     *metrics.Metrics
 	connections *connections
 }
@@ -50,16 +51,25 @@ func New(token, version string, logger *slog.Logger) *Server {
 		token:       token,
 		logger:      logger,
 		feed:        feed.New(),
+		history:     history.New(),
 		metrics:     metrics.New(version),
 		connections: newConnections(),
 	}
 }
 
 // Watchers must be given to the supervisor of the service that is served.
-func (s *Server) Watchers() []supervisor.Watcher { return []supervisor.Watcher{s.feed, s.metrics} }
+func (s *Server) Watchers() []supervisor.Watcher {
+	return []supervisor.Watcher{s.feed, s.history, s.metrics}
+}
 
 // Serve answers on the listener until the context ends, and closes it.
 func (s *Server) Serve(ctx context.Context, listener net.Listener, service Service) error {
+	var sampling sync.WaitGroup
+	defer sampling.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	sampling.Go(func() { s.history.Run(ctx, service) })
+
 	server := &http.Server{
 		Handler:        s.routes(service),
 		BaseContext:    func(net.Listener) context.Context { return ctx },

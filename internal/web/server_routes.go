@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/internal/web/history"
 	"github.com/detecting-tension/detecting-tension/internal/web/page"
 )
 
@@ -41,6 +42,7 @@ func (s *Server) routes(service Service) http.Handler {
 	mux.HandleFunc("GET /nodes", h.nodes)
 	mux.Handle("GET /status", h.forNode(h.status))
 	mux.Handle("GET /events", h.forNode(h.events))
+	mux.Handle("GET /view", h.forNode(h.view))
 	mux.Handle("POST /suspend", h.control("suspend", service.Suspend))
 	mux.Handle("POST /resume", h.control("resume", h.resume))
 
@@ -82,21 +84,13 @@ func (h handlers) nodes(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, nodeList{Nodes: nodes, Matches: matches})
 }
 
-// statusOf gives the status of a node, or of the whole process if node is empty.
-func (h handlers) statusOf(node string) (status supervisor.Status, isServed bool) {
-	if node == "" {
-		return h.service.Status(), true
-	}
-	return h.service.NodeStatus(node)
-}
-
 // forNode hands on the status of the node in the query, or answers 404.
 func (h handlers) forNode(handle func(http.ResponseWriter, *http.Request, supervisor.Status)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		node := r.URL.Query().Get("node")
-		status, isServed := h.statusOf(node)
+		status, isServed := history.StatusOf(h.service, node)
 		if !isServed {
-			http.Error(w, fmt.Sprintf("this process does not serve node %q", node), http.StatusNotFound)
+			refuseNode(w, node)
 			return
 		}
 		handle(w, r, status)
@@ -109,11 +103,25 @@ func (handlers) status(w http.ResponseWriter, _ *http.Request, status supervisor
 
 func (h handlers) events(w http.ResponseWriter, r *http.Request, status supervisor.Status) {
 	node := status.Node
-	presentStatus := func() (supervisor.Status, bool) { return h.statusOf(node) }
+	presentStatus := func() (supervisor.Status, bool) { return history.StatusOf(h.service, node) }
 	h.server.connections.spare(r, func() { h.server.feed.Serve(w, r, node, presentStatus) })
 }
 
-func writeJSON[T supervisor.Status | nodeList](w http.ResponseWriter, answer T) {
+func (h handlers) view(w http.ResponseWriter, _ *http.Request, status supervisor.Status) {
+	view, isServed := h.server.history.View(h.service, status.Node)
+	if !isServed {
+		refuseNode(w, status.Node)
+		return
+	}
+	writeJSON(w, view)
+}
+
+// refuseNode has words by which the page tells it from a proxy's 404.
+func refuseNode(w http.ResponseWriter, node string) {
+	http.Error(w, fmt.Sprintf("this process does not serve node %q", node), http.StatusNotFound)
+}
+
+func writeJSON[T supervisor.Status | nodeList | history.View](w http.ResponseWriter, answer T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(answer) // It fails only for a client that has gone.
 }

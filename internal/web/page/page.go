@@ -1,4 +1,4 @@
-// Package page is the live page: three embedded files that need nothing from outside.
+// Package page is the live page: embedded files that need nothing from outside.
 package page
 
 import (
@@ -11,12 +11,12 @@ import (
 const Policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-//go:embed index.html page.css page.js
+//go:embed index.html static
 var files embed.FS
 
 // Register adds the page at the root. Its links are relative, so a proxy may put it under any path.
 func Register(mux *http.ServeMux) {
-	for _, path := range []string{"/{$}", "/page.css", "/page.js"} {
-		mux.Handle("GET "+path, http.FileServerFS(files))
-	}
+	server := http.FileServerFS(files)
+	mux.Handle("GET /{$}", server)
+	mux.Handle("GET /static/{file}", server)
 }
