@@ -32,7 +32,7 @@ func load(t *testing.T, flags map[string][]string) settings.Settings {
 func serve(t *testing.T, store teststore.Store, loaded settings.Settings) pipe.Flow {
 	t.Helper()
 	log := store.Log(t)
-	service := supervisor.New(supervisor.Config{Dial: store.Dial, Fleet: pipe.Fleet{Flow: loaded.Flow()}, Junction: loaded.Junction, Logger: slog.New(slog.DiscardHandler)})
+	service := supervisor.New(supervisor.Config{Dial: store.Dial, Fleet: loaded.Fleet(), Junction: loaded.Junction, Logger: slog.New(slog.DiscardHandler)})
 	var running sync.WaitGroup
 	running.Go(func() { service.Run(t.Context()) })
 	t.Cleanup(func() {
@@ -54,21 +54,25 @@ func write(t *testing.T, log eventlog.Log, stream, eventType, body string) {
 
 func TestWarehouse(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		node, log := teststore.Name(t), store.Log(t)
-		batches, loads, ours := "batches-"+node, "loads-"+node, `{"owner":{"id":"`+node+`"}}`
+		node := teststore.Name(t)
+		log := store.Log(t)
+		batches := "batches-" + node
+		loads := "loads-" + node
 		flow := serve(t, store, load(t, map[string][]string{"config": {"warehouse.yaml"}, "node": {node}}))
 		require.Equal(t, "batcher_signals-"+node, flow.OutputStream)
-		for _, event := range [][3]string{
-			{loads, "LoadFinished", "{}"},
-			{batches, "BatchSealed", "{}"},
-			{batches, "BatchSealed", "{}"},
-			{loads, "BatchTaken", ours},
-			{loads, "BatchTaken", `{"owner":{"id":"another"}}`},
-			{loads, "LoadFinished", "{}"},
-			{loads, "BatchRejected", ours},
-			{loads, "LoadFinished", "{}"},
+		for _, event := range []struct{ stream, eventType, owner, file string }{
+			{loads, "LoadFinished", "", ""},
+			{batches, "BatchSealed", node, "a"},
+			{batches, "BatchSealed", node, "b"},
+			{batches, "BatchSealed", node, "b"},
+			{loads, "BatchTaken", node, "a"},
+			{loads, "BatchTaken", node, "a"},
+			{loads, "BatchTaken", "another", "b"},
+			{loads, "LoadFinished", "", ""},
+			{loads, "BatchRejected", node, "b"},
+			{loads, "LoadFinished", "", ""},
 		} {
-			write(t, log, event[0], event[1], event[2])
+			write(t, log, event.stream, event.eventType, fmt.Sprintf(`{"owner":{"id":%q},"file":%q}`, event.owner, event.file))
 		}
 
 		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
@@ -84,7 +88,7 @@ func TestWarehouse(t *testing.T) {
 				break
 			}
 		}
-		require.Equal(t, []string{"LoaderIdle at 0: 0 sealed, 0 gone", "LoaderIdle at 5: 2 sealed, 2 gone"}, got)
+		require.Equal(t, []string{"LoaderIdle at 0: 0 sealed, 0 gone", "LoaderIdle at 6: 2 sealed, 2 gone"}, got)
 	})
 }
 

@@ -6,8 +6,9 @@
 output-stream: "batcher_signals-{node}"
 output-type: LoaderIdle
 routes:
-  - {stream: "batches-{node}", type: BatchSealed, input: LocalProposalStaged}
-  - {stream: "loads-*", type: BatchTaken, where: {owner.id: "{node}"}, input: LocalProposalAccepted}
+  # A key names the file, so an event that a retry writes twice counts once.
+  - {stream: "batches-{node}", type: BatchSealed, key: file, input: LocalProposalStaged}
+  - {stream: "loads-*", type: BatchTaken, where: {owner.id: "{node}"}, key: file, input: LocalProposalAccepted}
   # A file that is turned away has left the queue too.
-  - {stream: "loads-*", type: BatchRejected, where: {owner.id: "{node}"}, input: LocalProposalAccepted}
+  - {stream: "loads-*", type: BatchRejected, where: {owner.id: "{node}"}, key: file, input: LocalProposalAccepted}
   - {stream: "loads-*", type: LoadFinished, input: ConsensusReached}
