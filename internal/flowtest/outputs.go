@@ -3,6 +3,7 @@ package flowtest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -159,6 +160,10 @@ func (w *World) checkLateOutputs() {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.T.Context()), Patience)
 	defer cancel()
+	if _, err := eventlog.Head(ctx, w.Log); errors.Is(err, eventlog.ErrUnavailable) {
+		w.T.Log("the test has ended its store or its connection, so late outputs were not looked for")
+		return
+	}
 	late, _ := w.recordsAfter(ctx, w.settled.stream, w.settled.through)
 	answered := w.settled.through
 	for _, record := range late {
