@@ -1,7 +1,6 @@
 package settings_test
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -101,9 +100,10 @@ func TestFaults(t *testing.T) {
 		{changed(`{owner.id: "{node}"}`, ""), "routes[2].where (t.yaml:3): must be pairs"},
 	} {
 		_, err := test.call.load(t)
-		var faults settings.Faults
-		if assert.ErrorAs(t, err, &faults, test.want) && assert.Len(t, faults, 1, test.want) {
-			assert.True(t, strings.HasPrefix(faults[0].String(), test.want), "got  %s\nwant %s", faults[0], test.want)
+		require.Error(t, err, test.want)
+		faults := strings.Split(err.Error(), "\n  ")[1:]
+		if assert.Len(t, faults, 1, test.want) {
+			assert.True(t, strings.HasPrefix(faults[0], test.want), "got  %s\nwant %s", faults[0], test.want)
 			assert.NotContains(t, err.Error(), "hunter2")
 		}
 	}
@@ -125,10 +125,6 @@ func FuzzFile(f *testing.F) {
 			require.False(t, s.Flow().Routes.Reads(s.Flow().OutputStream))
 			return
 		}
-		var faults settings.Faults
-		require.ErrorAs(t, err, &faults)
-		for _, fault := range faults {
-			require.NotEmpty(t, fault.Source, fmt.Sprint(fault))
-		}
+		require.Regexp(t, `^wrong settings:\n  (?s:.*) \(.+\): `, err.Error())
 	})
 }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
-	"github.com/detecting-tension/detecting-tension/projections"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
@@ -102,7 +101,7 @@ var ownStreams = []struct {
 	{"checkpoint", ownPrefix + "checkpoint_", true},
 	{"checkpoint", pipe.FleetCheckpointPrefix, true},
 	{"corrections", junction.CorrectionsStream(""), true},
-	{"staging ledger", projections.Ledger(""), true},
+	{"staging ledger", ownPrefix + "staging-", true},
 	{"start point", pipe.StartsStream, false},
 }
 

@@ -11,32 +11,10 @@ import (
 	"unicode/utf8"
 )
 
-// Fault is one thing that is wrong with the settings.
-type Fault struct {
-	Key string
-	// Source is a flag, a variable, a file and line, or "default". It is empty for a missing setting.
-	Source  string
-	Message string
-}
+// faults is the error of [Load]: all that is wrong, a line each.
+type faults []string
 
-func (f Fault) String() string {
-	if f.Source == "" {
-		return f.Key + ": " + f.Message
-	}
-	return fmt.Sprintf("%s (%s): %s", f.Key, f.Source, f.Message)
-}
-
-// Faults is the error of [Load]: all that is wrong, a line each.
-type Faults []Fault
-
-func (f Faults) Error() string {
-	var text strings.Builder
-	text.WriteString("wrong settings:")
-	for _, fault := range f {
-		text.WriteString("\n  " + fault.String())
-	}
-	return text.String()
-}
+func (f faults) Error() string { return "wrong settings:\n  " + strings.Join(f, "\n  ") }
 
 // layer is a step of the precedence. The higher one wins.
 type layer int
@@ -65,11 +43,11 @@ type loader struct {
 	routes, extraRoutes routeList
 	// inForce is the routes of the flow, in order.
 	inForce []sourcedRoute
-	faults  Faults
+	faults  faults
 }
 
 // Load reads and checks the settings that a command takes. flags holds the values
-// given under each key's name, and environ is as from [os.Environ]. Any error is [Faults].
+// given under each key's name, and environ is as from [os.Environ]. An error has a line for each fault.
 func Load(use Use, flags map[string][]string, environ []string) (Settings, error) {
 	l := &loader{use: use, values: map[string][]value{}}
 	for _, key := range use.allKeys() {
@@ -233,6 +211,10 @@ func (l *loader) fault(key, format string, args ...any) {
 	l.faultAt(key, l.source(key), format, args...)
 }
 
+// faultAt's source is a flag, a variable, a file and line, or "default". It is empty for a missing setting.
 func (l *loader) faultAt(key, source, format string, args ...any) {
-	l.faults = append(l.faults, Fault{key, source, fmt.Sprintf(format, args...)})
+	if source != "" {
+		key += " (" + source + ")"
+	}
+	l.faults = append(l.faults, key+": "+fmt.Sprintf(format, args...))
 }
