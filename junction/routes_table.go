@@ -158,6 +158,15 @@ func (t *Table) ForNode(id string) (*Table, error) {
 	return newTable(id, t.routes), nil
 }
 
+// WithoutKeys returns the table of the same routes with no key, as the first release had them.
+func (t *Table) WithoutKeys() *Table {
+	routes := slices.Clone(t.routes)
+	for i := range routes {
+		routes[i].Key = ""
+	}
+	return newTable(t.node, routes)
+}
+
 // ValidateNode reports text that is no usable id, and an id that a fleet's table
 // would not find again in the names of that node's streams.
 func (t *Table) ValidateNode(id string) error {

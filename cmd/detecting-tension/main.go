@@ -24,9 +24,10 @@ type commands struct {
 	Correct   correctCommand   `cmd:"" help:"Mend a count that has gone wrong."`
 	Config    configCommand    `cmd:"" help:"Print the settings in force, and where each came from."`
 
-	Verify verifyCommand `cmd:"" help:"Prove that the output stream is what upstream gives."`
-	Replay replayCommand `cmd:"" help:"Print the outputs that the store's events, or a file's, would give."`
-	Check  checkCommand  `cmd:"" help:"Try the settings against the store before a deployment."`
+	Verify  verifyCommand  `cmd:"" help:"Prove that the output stream is what upstream gives."`
+	Explain explainCommand `cmd:"" help:"Say why the pulls around a moment were or were not tensed."`
+	Replay  replayCommand  `cmd:"" help:"Print the outputs that the store's events, or a file's, would give."`
+	Check   checkCommand   `cmd:"" help:"Try the settings against the store before a deployment."`
 
 	Demo     demoCommand     `cmd:"" help:"Show the service at work, with nothing to set up."`
 	Simulate simulateCommand `cmd:"" help:"Play the service's neighbours, or measure what Tensed gains."`

@@ -1,5 +1,5 @@
-// Package audit is the batch lane: [Verify], [Replay] and [Check]. They share
-// the service's routes and fold, write nothing to the store, and work up to a
+// Package audit is the batch lane: [Verify] and [Replay]. They share the
+// service's routes and fold, write nothing to the store, and work up to a
 // position fixed at their start, so they are right while the service runs.
 package audit
 
@@ -7,16 +7,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"sync/atomic"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
-// Store is the part of a log engine that verify and replay use. It cannot write.
-type Store interface {
-	eventlog.Reader
-	eventlog.AllReader
-}
+// longestShown is how many bytes of a stranger's text are printed.
+const longestShown = 2000
 
 // Progress is how far a job has come, in bytes of the log or the file. The job
 // moves it, and a display may look at it from any goroutine.
@@ -25,8 +26,8 @@ type Progress struct {
 	Done, Total atomic.Int64
 }
 
-// newest returns the store's last record, or the zero record if it is empty.
-func newest(ctx context.Context, log Store) (eventlog.Record, error) {
+// Newest returns the store's last record, or the zero record if it is empty.
+func Newest(ctx context.Context, log eventlog.AllReader) (eventlog.Record, error) {
 	record, _, err := eventlog.First(log.Recent(ctx, 1))
 	if errors.Is(err, eventlog.ErrDenied) {
 		err = eventlog.Problemf("use an account in $admins", "this account may not read $all, which alone has upstream in commit order: %w", eventlog.ErrDenied)
@@ -34,10 +35,28 @@ func newest(ctx context.Context, log Store) (eventlog.Record, error) {
 	return record, err
 }
 
-// count writes a number with its noun.
-func count(n uint64, noun string) string {
+// Count writes a number with its noun.
+func Count(n uint64, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// Printable keeps a stranger's bytes from filling the terminal, or steering it.
+func Printable(text string) string {
+	if len(text) > longestShown {
+		text = text[:longestShown] + "..."
+	}
+	if text == "" || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+func later(a, b eventlog.Position) eventlog.Position {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

@@ -108,3 +108,23 @@ func BenchmarkReplayFile(b *testing.B) {
 	}
 	b.ReportMetric(float64(events)/b.Elapsed().Seconds(), "events/s")
 }
+
+func TestAReplayCountsRepeatsWriteOffsAndCorrections(t *testing.T) {
+	const (
+		staged    = `{"type":"LocalProposalStaged","data":{"localOffset":1}}`
+		pulled    = `{"type":"ConsensusReached"}`
+		corrected = `{"type":"InTransitSet","stream":"detecting_tension_corrections-node_1","data":{"format":2,"inTransit":3}}`
+	)
+	flow := fileFlow(t)
+	flow.Rule = once
+	flow.LostAfter = 2
+	var out strings.Builder
+	summary, err := ReplayFile(t.Context(), strings.NewReader(staged+staged+pulled+pulled+pulled+corrected+pulled), flow, &out, new(Progress))
+	require.NoError(t, err)
+	assert.Contains(t, out.String(), `"writtenOff":1`)
+	assert.Equal(t, `7 events: 1 staged, 0 released, 4 pulled; 1 output; 3 in transit at the end
+1 repeat not counted: the key had been staged or released already
+1 proposal written off by --lost-after
+1 event of corrections counted
+`, summary.String())
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 // bufferSize is how much is written at a time.
@@ -23,7 +24,14 @@ const bufferSize = 256 << 10
 // Summary is what a replay has read and printed.
 type Summary struct {
 	Events, Pulls, Outputs uint64
+	// Staged and Released are the whole history's, though a correction makes the fold's begin again.
 	survey.Counts
+	InTransit int64
+	// Repeats counts the proposals that had been staged or released already, WrittenOff
+	// those that --lost-after gave up on, and Forgiven the debt that it cancelled.
+	Repeats, WrittenOff, Forgiven uint64
+	// Corrections counts the events of the corrections stream.
+	Corrections uint64
 	// Unreadable events were not counted, since their route tests a body that is not a JSON object.
 	Unreadable uint64
 	// Hints come from the first events.
@@ -34,8 +42,8 @@ type Summary struct {
 
 // Replay folds what the store holds now, from the start, and writes each
 // output's body as a line. It writes whole lines, and those before a failure too.
-func Replay(ctx context.Context, log Store, flow pipe.Flow, out io.Writer, progress *Progress) (Summary, error) {
-	head, err := newest(ctx, log)
+func Replay(ctx context.Context, log eventlog.AllReader, flow pipe.Flow, out io.Writer, progress *Progress) (Summary, error) {
+	head, err := Newest(ctx, log)
 	if err != nil {
 		return Summary{}, err
 	}
@@ -69,12 +77,12 @@ func (r progressReader) Read(p []byte) (int, error) {
 }
 
 type replayer struct {
-	Summary
-	routes *junction.Table
-	fold   *pipe.Fold
-	seen   *survey.Survey
-	lines  bytes.Buffer
-	out    io.Writer
+	summary Summary
+	routes  *junction.Table
+	fold    *pipe.Fold
+	seen    *survey.Survey
+	lines   bytes.Buffer
+	out     io.Writer
 }
 
 func newReplayer(flow pipe.Flow, out io.Writer) *replayer {
@@ -93,27 +101,47 @@ func (r *replayer) run(records iter.Seq2[eventlog.Record, error], reached func(e
 			continue
 		}
 		if err := r.flush(); err != nil {
-			return r.Summary, err
+			return r.summary, err
 		}
 	}
 	return r.end(nil)
 }
 
 func (r *replayer) take(record *eventlog.Record) {
-	if r.Events++; r.Events <= survey.Events {
+	r.summary.Events++
+	if r.summary.Events <= survey.Events {
 		r.seen.Add(*record)
 	}
-	in, _ := r.routes.MatchOne(*record)
-	switch in.Kind {
-	case input.ConsensusReached:
-		r.Pulls++
-	case input.Unreadable:
-		r.Unreadable++
+	in, routed := r.routes.MatchOne(*record)
+	if !routed {
+		return
 	}
-	if outcome, _ := r.fold.Apply(&in); outcome.Tensed {
-		tensed := r.fold.Output(&in, outcome)
-		r.Outputs++
-		r.lines.Write(append(tensed.Body(), '\n'))
+	count := r.fold.Count()
+	stagedBefore, releasedBefore := count.Staged, count.Released
+	outcome, _ := r.fold.Apply(&in)
+	if in.Kind != input.InTransitSet {
+		r.summary.Staged += count.Staged - stagedBefore - outcome.Forgiven
+		r.summary.Released += count.Released - releasedBefore - outcome.WrittenOff
+	}
+	r.tally(&in, outcome)
+	if outcome.Tensed {
+		r.summary.Outputs++
+		r.lines.Write(r.fold.Output(&in, outcome).Body())
+		r.lines.WriteByte('\n')
+	}
+}
+
+func (r *replayer) tally(in *input.Input, outcome statemachine.Outcome) {
+	r.summary.Repeats += uint64(outcome.Repeats)
+	r.summary.WrittenOff += outcome.WrittenOff
+	r.summary.Forgiven += outcome.Forgiven
+	switch {
+	case in.Kind == input.ConsensusReached:
+		r.summary.Pulls++
+	case in.Kind == input.Unreadable:
+		r.summary.Unreadable++
+	case junction.IsCorrectionsStream(in.Origin.Stream):
+		r.summary.Corrections++
 	}
 }
 
@@ -123,18 +151,28 @@ func (r *replayer) flush() error {
 }
 
 func (r *replayer) end(err error) (Summary, error) {
-	r.Counts = survey.Counts{Staged: r.fold.Count().Staged, Released: r.fold.Count().Released, Pulled: r.Pulls > 0}
-	r.Hints = r.seen.Hints(r.Counts)
-	return r.Summary, cmp.Or(err, r.flush())
+	r.summary.Pulled = r.summary.Pulls > 0
+	r.summary.InTransit = r.fold.Count().InTransit()
+	r.summary.Hints = r.seen.Hints(r.summary.Counts)
+	return r.summary, cmp.Or(err, r.flush())
 }
 
 func (s Summary) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s: %d staged, %d released, %d pulled; %s; %d in transit at the end\n",
-		count(s.Events, "event"), s.Staged, s.Released, s.Pulls, count(s.Outputs, "output"), int64(s.Staged)-int64(s.Released))
+		Count(s.Events, "event"), s.Staged, s.Released, s.Pulls, Count(s.Outputs, "output"), s.InTransit)
+	note := func(n uint64, noun, what string) {
+		if n > 0 {
+			fmt.Fprintf(&text, "%s %s\n", Count(n, noun), what)
+		}
+	}
+	note(s.Repeats, "repeat", "not counted: the key had been staged or released already")
+	note(s.WrittenOff, "proposal", "written off by --lost-after")
+	note(s.Forgiven, "release", "without a Staged forgiven by --lost-after")
+	note(s.Corrections, "event", "of corrections counted")
 	text.WriteString(s.File.String())
 	if s.Unreadable > 0 {
-		fmt.Fprintf(&text, "%s not counted: a route tests the data, which is missing or not a JSON object\n", count(s.Unreadable, "event"))
+		fmt.Fprintf(&text, "%s not counted: a route tests the data, which is missing or not a JSON object\n", Count(s.Unreadable, "event"))
 	} else if s.Counts == (survey.Counts{}) {
 		text.WriteString("no event matched any route; `detecting-tension config` shows the routes\n")
 	}

@@ -1,31 +1,66 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
+	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/output"
 )
 
-// Report is what [Verify] found among the outputs before Next.
-type Report struct {
-	Stream string
-	// Next is the first revision that has not passed.
-	Next uint64
+// straysNamed is how many of a stream's strays are named.
+const straysNamed = 5
 
-	// Verified outputs are what upstream gives. OtherRule are those of them that were written, and held, to the other rule.
-	Verified, OtherRule uint64
-	// These outputs could not be checked.
-	Expired, Scavenged, OtherRoutes, OtherProgram uint64
-	// EndScavenged is upstream missing after the last output, so that what is owed cannot be told.
-	EndScavenged bool
+// Report is what [Verify] found in one node's output stream, before the revision Next.
+type Report struct {
+	Node, Stream string
+	Next         uint64
+
+	// Verified outputs are what upstream gives. Of those, OtherRule were written under
+	// another rule or --lost-after, and Keyless under the same routes without keys.
+	Verified, OtherRule, Keyless uint64
+	// These were not compared. Trusted outputs are before the time asked for, or the first
+	// that is left where both the outputs and upstream before it are gone.
+	Expired, Trusted, OtherRoutes uint64
+	// These were compared, and cannot be accounted for. Unproved is the first output left
+	// after expired ones, if a fold from the start differs. GoOnFrom is the revision after them all.
+	Scavenged, Unproved, GoOnFrom uint64
+
+	// Strays counts the events that the service did not write. FirstStrays has the revisions of some.
+	Strays      uint64
+	FirstStrays []uint64
+	// Correction is the last from which the service went on past a refusal. Skipped
+	// counts the outputs that upstream gives before such corrections, and were not written.
+	Correction eventlog.Locator
+	Skipped    uint64
+
+	End End
+	// EndsUnderOtherRoutes is a stream that was last written under routes that are not known.
+	EndsUnderOtherRoutes bool
+	// Pulled is set if any pull was folded, and Stuck if the count ends with something that is never released.
+	Pulled, Stuck bool
 
 	Difference *Difference
 	Lag        *Lag
+	// Err is why the stream could not be checked.
+	Err error
 }
+
+// End says how it was found out whether more is owed after the last output.
+type End int
+
+// The ways to the end.
+const (
+	EndFromOutput End = iota
+	// EndFromCheckpoint trusts a checkpoint, since the last outputs, or upstream after them, are gone.
+	EndFromCheckpoint
+	// EndScavenged and EndExpired are those cases with no checkpoint to trust.
+	EndScavenged
+	EndExpired
+)
 
 // Kind is a way in which the output stream can be wrong.
 type Kind string
@@ -44,6 +79,9 @@ type Difference struct {
 	Why      string
 	// Got is empty for a missing output, and Want for an extra one.
 	Got, Want string
+
+	// part is what differs in a different output.
+	part string
 }
 
 // Lag is the outputs that were owed at the start, after the stream's last.
@@ -52,93 +90,182 @@ type Lag struct {
 	First   output.Tensed
 	// Age is that of the first one's cause.
 	Age time.Duration
-	// Stopped is a stream that did not move while Verify waited.
+	// Stopped is a stream that got no output while Verify waited.
 	Stopped bool
-	// OtherWriter is a last output that these settings did not write.
-	OtherWriter bool
+	// OtherWriter is a last output that these settings did not write, and NeverServed a node with no output and no checkpoint.
+	OtherWriter, NeverServed bool
 }
 
-// OK reports whether nothing was found wrong.
-func (r Report) OK() bool { return r.Difference == nil && (r.Lag == nil || !r.Lag.Stopped) }
+// verdict is what a report comes to. The worst is the least.
+type verdict int
 
-// expire passes over the outputs before a revision, which can no longer be read.
-func (r *Report) expire(next uint64) {
-	if next > r.Next {
-		r.Expired, r.Next = r.Expired+next-r.Next, next
+const (
+	wrong verdict = iota
+	neverServed
+	stopped
+	unreadable
+	incomplete
+	nothingCompared
+	// The rest pass.
+	owesNothing
+	exact
+)
+
+func (r Report) verdict() verdict {
+	isStopped := r.Lag != nil && r.Lag.Stopped
+	switch {
+	case r.Difference != nil:
+		return wrong
+	case r.Err != nil:
+		return unreadable
+	case isStopped && r.Lag.NeverServed:
+		return neverServed
+	case isStopped:
+		return stopped
+	case r.GoOnFrom > 0, r.End == EndScavenged, r.EndsUnderOtherRoutes && r.Verified > 0:
+		return incomplete
+	case r.Verified > 0:
+		return exact
+	case r.Pulled && !r.Stuck && r.Lag == nil && r.Expired+r.OtherRoutes == 0:
+		return owesNothing
+	}
+	return nothingCompared
+}
+
+func (r *Report) addStray(revision uint64) {
+	r.Strays++
+	r.Next = revision + 1
+	if len(r.FirstStrays) < straysNamed {
+		r.FirstStrays = append(r.FirstStrays, revision)
 	}
 }
 
 // add goes on with the report of the next stretch.
 func (r *Report) add(next Report) {
-	r.Next, r.Difference = next.Next, next.Difference
-	r.Verified += next.Verified
-	r.OtherRule += next.OtherRule
-	r.Expired += next.Expired
-	r.Scavenged += next.Scavenged
-	r.OtherRoutes += next.OtherRoutes
-	r.OtherProgram += next.OtherProgram
+	sum := next
+	sum.Verified += r.Verified
+	sum.OtherRule += r.OtherRule
+	sum.Keyless += r.Keyless
+	sum.Expired += r.Expired
+	sum.Trusted += r.Trusted
+	sum.OtherRoutes += r.OtherRoutes
+	sum.Scavenged += r.Scavenged
+	sum.Unproved += r.Unproved
+	sum.Strays += r.Strays
+	sum.Skipped += r.Skipped
+	sum.GoOnFrom = max(next.GoOnFrom, r.GoOnFrom)
+	sum.Correction = cmp.Or(next.Correction, r.Correction)
+	sum.Pulled = next.Pulled || r.Pulled
+	sum.FirstStrays = append(r.FirstStrays, next.FirstStrays...)
+	sum.FirstStrays = sum.FirstStrays[:min(len(sum.FirstStrays), straysNamed)]
+	*r = sum
+}
+
+// counts has a line for each kind of event besides the verified outputs.
+func (r Report) counts() string {
+	var text strings.Builder
+	line := func(n uint64, what string) {
+		if n > 0 {
+			fmt.Fprintf(&text, "  %d %s\n", n, what)
+		}
+	}
+	line(r.OtherRule, "of them by the other rule, or --lost-after, under which they were written")
+	line(r.Keyless, "of them by these routes without keys, under which they were written")
+	line(r.Expired, "not checked: expired or deleted")
+	line(r.Trusted, "not checked: trusted, as the place to begin")
+	line(r.OtherRoutes, "not checked: written under other routes")
+	line(r.Scavenged, "not checked: their upstream events have been scavenged")
+	line(r.Unproved, "not checked: the output before it has expired, and a count from the start gives another")
+	return text.String()
 }
 
 // Tally says what has been checked, and what could not be.
 func (r Report) Tally() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s: %s verified\n", r.Stream, count(r.Verified, "output"))
-	for _, line := range []struct {
-		n    uint64
-		what string
-	}{
-		{r.OtherRule, "of them by the other rule, under which they were written"},
-		{r.Expired, "not checked: expired or deleted"},
-		{r.Scavenged, "not checked: their upstream events have been scavenged"},
-		{r.OtherRoutes, "not checked: written under other routes"},
-		{r.OtherProgram, "not checked: written by another program"},
-	} {
-		if line.n > 0 {
-			fmt.Fprintf(&text, "  %d %s\n", line.n, line.what)
-		}
+	fmt.Fprintf(&text, "%s: %s verified\n%s", Printable(r.Stream), Count(r.Verified, "output"), r.counts())
+	if r.Strays > 0 {
+		fmt.Fprintf(&text, "  %s\n", r.strays())
 	}
-	if r.EndScavenged {
-		text.WriteString("  whether more is owed was not checked: upstream events after the last output have been scavenged\n")
+	if r.Correction != (eventlog.Locator{}) {
+		fmt.Fprintf(&text, "  the service went on from the correction %q, and left out what was owed before it (%s in what is left of upstream)\n",
+			r.Correction, Count(r.Skipped, "output"))
+	}
+	if r.End == EndFromCheckpoint {
+		text.WriteString("  whether more is owed was checked from the last checkpoint only: the last outputs, or upstream events after them, are gone\n")
 	}
 	return text.String()
 }
 
-// String is the tally and the verdict.
-func (r Report) String() string {
-	switch d, lag := r.Difference, r.Lag; {
-	case d != nil:
-		text := fmt.Sprintf("%s output at revision %d: %s\n", d.Kind, d.Revision, d.Why)
-		if d.Kind != Missing {
-			text += "  found    " + printable(d.Got) + "\n"
-		}
-		if d.Kind != Extra {
-			text += "  expected " + printable(d.Want) + "\n"
-		}
-		return r.Tally() + text
-	case lag != nil && lag.Stopped && lag.OtherWriter:
-		return r.Tally() + "stopped: " + lag.owed() + ", and none came: no service with these routes and this rule has taken the stream over\n"
-	case lag != nil && lag.Stopped:
-		return r.Tally() + "stopped: " + lag.owed() + ", and none came: the service is down, suspended or stuck\n"
-	case lag != nil:
-		return r.Tally() + "  live lag: " + lag.owed() + ", and the service is writing\nok: no difference\n"
-	case r.Verified == 0:
-		return r.Tally() + "ok: no difference, but nothing was compared: if outputs were expected, `check` tries these settings\n"
+func (r Report) strays() string {
+	var revisions []string
+	for _, revision := range r.FirstStrays {
+		revisions = append(revisions, strconv.FormatUint(revision, 10))
 	}
-	return r.Tally() + "ok: no difference\n"
+	if r.Strays > straysNamed {
+		revisions = append(revisions, "...")
+	}
+	return fmt.Sprintf("%s, not written by this service, passed over at revision %s", Count(r.Strays, "stray"), strings.Join(revisions, ", "))
+}
+
+// finding says what fails the report, and what to do. past is the flag that goes on after a revision.
+func (r Report) finding(past func(revision uint64) string) string {
+	switch r.verdict() {
+	case wrong:
+		return fmt.Sprintf("%s output at revision %d: %s", r.Difference.Kind, r.Difference.Revision, r.Difference.Why)
+	case unreadable:
+		return "not checked: " + Printable(r.Err.Error())
+	case neverServed:
+		return "stopped: " + r.Lag.owed() + ", and none came: no service has ever served this node"
+	case stopped:
+		if r.Lag.OtherWriter {
+			return "stopped: " + r.Lag.owed() + ", and none came: no service with these routes and this rule has taken the stream over"
+		}
+		return "stopped: " + r.Lag.owed() + ", and none came: the service is down, suspended or stuck"
+	case incomplete:
+		return "incomplete: " + r.whyIncomplete(past)
+	default:
+		return "nothing was compared: " + r.whyNothing()
+	}
+}
+
+func (r Report) whyIncomplete(past func(revision uint64) string) string {
+	switch {
+	case r.End == EndScavenged:
+		return "upstream events after the last output have been scavenged, so outputs may be missing there; " +
+			"start the service, which goes on or says what to do"
+	case r.GoOnFrom > 0:
+		return fmt.Sprintf("outputs before revision %d cannot be accounted for, and some may be missing or wrong; %s checks the rest", r.GoOnFrom, past(r.GoOnFrom))
+	}
+	return "the newest outputs were written under other routes; give verify the settings of the service"
+}
+
+func (r Report) whyNothing() string {
+	switch {
+	case r.OtherRoutes > 0:
+		return "the outputs were written under other routes; give verify the settings that they were written under"
+	case r.Expired > 0:
+		return "the outputs have expired or were deleted; try again when the service has written more"
+	case r.Stuck:
+		return "there is no output, as something in transit is never released; `detecting-tension explain` shows what, and `check` tries the settings"
+	case r.Lag != nil:
+		return "the service has only just begun to write; try again"
+	case !r.Pulled:
+		return "there is no output to check, and upstream has no pull that could cause one; `detecting-tension check` tries the settings"
+	}
+	return "there is no output and none is owed, but no service has run with these settings; `detecting-tension check` tries them"
+}
+
+func (d *Difference) values() string {
+	var text string
+	if d.Kind != Missing {
+		text += "  found    " + Printable(d.Got) + "\n"
+	}
+	if d.Kind != Extra {
+		text += "  expected " + Printable(d.Want) + "\n"
+	}
+	return text
 }
 
 func (l Lag) owed() string {
-	return fmt.Sprintf("%s owed, the oldest for %s (since %q)", count(l.Outputs, "output"), l.Age.Round(time.Millisecond), l.First.Cause)
-}
-
-// printable keeps a stranger's bytes from filling the terminal, or steering it.
-func printable(text string) string {
-	const most = 2000
-	if len(text) > most {
-		text = text[:most] + "..."
-	}
-	if text == "" || strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
+	return fmt.Sprintf("%s owed, the oldest for %s (since %q)", Count(l.Outputs, "output"), l.Age.Round(time.Millisecond), l.First.Cause)
 }

@@ -2,223 +2,353 @@ package audit
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/internal/audit/link"
 	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
-// stretch checks the outputs from the report's Next up to end, and moves Next past each that passes.
-func (v *verifier) stretch(ctx context.Context, end uint64, through eventlog.Position, report *Report) error {
-	w := v.walk(ctx, nil, through)
-	defer w.close()
-	from := max(report.Next, 1) - 1
-	for record, err := range v.log.Read(ctx, v.stream.Name, eventlog.Range{From: from, Limit: int(end - from)}) {
-		if err != nil {
-			return err
-		} else if record.Revision >= end {
-			break
-		}
-		got := output.Decode(record)
-		if record.Revision >= report.Next {
-			report.expire(record.Revision)
-			if err := w.check(ctx, record, got, report); err != nil || report.Difference != nil {
-				return err
-			}
-			report.Next++
-		}
-		w.settle(&got)
-	}
-	report.expire(end)
-	return nil
-}
+// stretch checks some revisions of one node's output stream. Each output must be
+// the first that the fold gives from the output before it. No such link depends on
+// another, so a stream can be cut anywhere, and no count is trusted that is not proved.
+type stretch struct {
+	verifier *verifier
+	stream   output.Stream
+	versions *link.Versions
+	start    pipe.Start
+	// end is the revision after the stretch, or [eventlog.End] for the stream's last stretch.
+	end     uint64
+	outputs *link.Reader
+	report  Report
 
-// walker folds upstream from one output to the next, as the service that wrote the next one did.
-type walker struct {
-	*verifier
+	// The link leads from last to next. Either is nil at its end of the stream.
+	link *link.Link
 	last *output.Recorded
-	// The next link is folded from these counts, at this position.
-	counts pipe.State
-	origin eventlog.Position
+	next *link.Event
+	// idle is a link that a pull does not change.
+	idle bool
+	// afterGap is set if events before next have expired, so that last is not the output before it.
+	afterGap bool
+	// Before the first output, nothing is owed while the node is dormant, nor up
+	// to where it began, nor up to the last event that another program wrote.
+	dormant          bool
+	begun, takenOver eventlog.Position
 
-	// The fold and the subscription are kept from link to link, where they fit.
-	fold *pipe.Fold
-	open func() iter.Seq2[eventlog.Record, error]
-	pull func() (eventlog.Record, error, bool)
-	stop func()
-	// ahead is a record that was pulled, and lies past the last link.
-	ahead *eventlog.Record
-	// at is how far the subscription has been taken, and shown how far the progress knows.
-	at    eventlog.Position
-	shown uint64
+	// correction is the link's last that sets the count. The link owes
+	// beforeCorrection up to there, and owed from there on.
+	correction             eventlog.Locator
+	beforeCorrection, owed owed
+	// atCause is what the fold gave at the cause of next, if it was tensed there.
+	atCause *output.Tensed
+
+	// goesBack is a link that begins before the place that the reading has reached.
+	goesBack bool
+	done     bool
 }
 
-func (v *verifier) walk(ctx context.Context, last *output.Recorded, through eventlog.Position) *walker {
-	w := &walker{verifier: v}
-	w.open = func() iter.Seq2[eventlog.Record, error] {
-		return eventlog.ReadAll(ctx, v.log, w.origin, through, v.flow.Routes.Prefixes())
-	}
-	if last != nil {
-		w.settle(last)
-	}
-	return w
-}
-
-func (w *walker) close() {
-	if w.pull != nil {
-		w.stop()
-	}
-	w.pull, w.ahead = nil, nil
-}
-
-// settle makes an output the start of the next link. Counts carry over under
-// the same routes; after any other output the fold starts from the beginning.
-func (w *walker) settle(last *output.Recorded) {
-	w.last, w.counts, w.origin = last, pipe.State{}, eventlog.Position{}
-	if last.Fingerprint.SameRoutes(w.stream.Fingerprint) {
-		w.counts, w.origin = pipe.StateAt(last.Tensed), last.Cause.Position
-	}
-	if w.origin != w.at {
-		w.close()
-	}
-}
-
-// floor is the position up to which no more is owed.
-func (w *walker) floor() eventlog.Position {
-	if w.last == nil {
-		return eventlog.Position{}
-	}
-	return cmp.Or(w.last.Cause.Position, w.last.Position)
-}
-
-// refold is what upstream holds between an output and a later position.
-type refold struct {
-	// outputs counts those owed, from first to last.
-	outputs     uint64
-	first, last output.Tensed
+// owed is outputs that upstream gives, and that the stream does not hold.
+type owed struct {
+	outputs uint64
+	first   *output.Tensed
 	// since is when the cause of the first was written.
 	since time.Time
-	// ended is whether an input lies at that very position.
-	ended bool
 }
 
-// advance folds from the last output through a position, by the rule of a fingerprint.
-func (w *walker) advance(rule output.Fingerprint, through eventlog.Position) (r refold, err error) {
-	w.fold = w.flows[rule].Fold(w.counts)
-	if w.pull == nil {
-		w.pull, w.stop = iter.Pull2(w.open())
+func (o owed) plus(more owed) owed {
+	if o.outputs == 0 {
+		return more
 	}
-	floor := w.floor()
-	w.at, w.shown = through, max(w.shown, floor.Commit)
-	for record := new(eventlog.Record); ; {
-		var more bool
-		if w.ahead != nil {
-			record, w.ahead = w.ahead, nil
-		} else if *record, err, more = w.pull(); err != nil || !more {
-			return r, err
-		}
-		if record.Position.After(through) {
-			w.ahead = record
-			return r, nil
-		}
-		if record.Position.Commit > w.shown {
-			w.progress.Done.Add(int64(record.Position.Commit - w.shown))
-			w.shown = record.Position.Commit
-		}
-		in, routed := w.flow.Routes.MatchOne(*record)
-		r.ended = routed && record.Position == through
-		if outcome, _ := w.fold.Apply(&in); outcome.Tensed && in.Origin.After(floor) {
-			tensed := w.fold.Output(&in, outcome)
-			if r.outputs++; r.outputs == 1 {
-				r.first, r.since = tensed, in.Created
-			}
-			r.last = tensed
-		}
+	o.outputs += more.outputs
+	return o
+}
+
+func (v *verifier) newStretch(flow pipe.Flow, from, end uint64) *stretch {
+	return &stretch{
+		verifier: v,
+		stream:   flow.Output(),
+		versions: link.NewVersions(flow),
+		start:    v.starts.Of(flow),
+		end:      end,
+		report:   Report{Node: flow.Routes.Node(), Stream: flow.OutputStream, Next: from},
 	}
 }
 
-// check counts an output in the report, or gives the report its difference.
-func (w *walker) check(ctx context.Context, record eventlog.Record, got output.Recorded, report *Report) error {
-	_, known := w.flows[got.Fingerprint]
-	switch {
-	case got.Fingerprint == "" && (w.last == nil || w.last.Fingerprint == ""):
-		report.OtherProgram++
-	case got.Fingerprint == "":
-		report.Difference = extra(record, fmt.Sprintf("another program wrote it, after this service had begun (--from %d goes on past it)", record.Revision+1))
-	case !got.Cause.After(w.floor()):
-		report.Difference = extra(record, "the output before it already covers its cause")
-	case known:
-		return w.refold(ctx, record, got, report)
-	case got.ID != w.stream.ID(got.Tensed):
-		report.Difference = extra(record, "its id does not follow from its fingerprint and cause")
-	default:
-		report.OtherRoutes++
-	}
-	return nil
-}
+func (s *stretch) isReading() bool { return !s.done && !s.goesBack }
 
-func (w *walker) refold(ctx context.Context, record eventlog.Record, got output.Recorded, report *Report) error {
-	r, err := w.advance(got.Fingerprint, got.Cause.Position)
+// open finds the output before the stretch, and begins the first link. It does so once.
+func (s *stretch) open(ctx context.Context) error {
+	if s.outputs != nil || s.done {
+		return nil
+	}
+	tail, err := link.TailBefore(ctx, s.verifier.log, s.stream, s.report.Next)
 	if err != nil {
 		return err
 	}
-	var difference *Difference
-	switch {
-	// After outputs that have expired, nothing can be said of those owed before this one.
-	case r.outputs > 0 && r.first.Cause.Position != got.Cause.Position && got.Revision == after(w.last):
-		difference = missing(got.Revision, r.first)
-	case r.outputs == 0 || r.last.Cause.Position != got.Cause.Position:
-		difference = extra(record, "upstream is not tensed at its cause")
-	default:
-		difference = compare(record, w.stream.Encode(r.last.InFormatOf(got.Tensed), got.Revision))
+	s.outputs = link.NewReader(s.stream, tail, s.end)
+	s.last = tail.Last
+	s.afterGap = tail.Unread() > 0
+	if tail.LastStray != nil {
+		s.takenOver = tail.LastStray.Position
 	}
-	if difference == nil {
-		if report.Verified++; got.Fingerprint != w.stream.Fingerprint {
-			report.OtherRule++
-		}
-		return nil
+	return s.beginLink(ctx)
+}
+
+func (s *stretch) fill(ctx context.Context) error {
+	return s.outputs.Fill(ctx, s.verifier.log, s.verifier.pageSize)
+}
+
+// begin ends a dormancy just before an event.
+func (s *stretch) begin(at eventlog.Position) {
+	if s.dormant {
+		s.dormant = false
+		s.begun = at.JustBefore()
 	}
-	// A scavenge only takes inputs away. It cannot explain a refold that counts
-	// more than the output, nor one that counts the same and has the cause.
-	counts, want := w.fold.Count(), got.Tensed
-	if counts.Staged <= want.Staged && counts.Released <= want.Released && (counts.Staged != want.Staged || counts.Released != want.Released || !r.ended) {
-		if scavenged, err := w.horizon.after(ctx, w.origin); err != nil {
+}
+
+// beginLink begins the link to the next output that can be checked, or the one after the stream's last.
+func (s *stretch) beginLink(ctx context.Context) error {
+	for !s.done {
+		if err := s.readNext(ctx); err != nil {
 			return err
-		} else if scavenged {
-			report.Scavenged++
+		}
+		if s.next == nil {
+			return s.beginEnd(ctx)
+		}
+		next := &s.next.Recorded
+		if s.last == nil {
+			if err := s.stream.Admits(*next); err != nil {
+				return err
+			}
+		}
+		version, isKnown := s.versions.Find(next.Fingerprint)
+		switch {
+		case s.last != nil && !next.Cause.After(s.last.Cause.Position):
+			s.fail(extra(s.next, "the output before it already covers its cause"))
+		case next.Created.Before(s.verifier.options.Since):
+			s.report.Trusted++
+			s.pass()
+		case !isKnown:
+			s.report.OtherRoutes++
+			s.pass()
+		default:
+			s.fold(version, next)
 			return nil
 		}
 	}
-	report.Difference = difference
 	return nil
 }
 
-func missing(revision uint64, want output.Tensed) *Difference {
-	return &Difference{Kind: Missing, Revision: revision, Why: fmt.Sprintf("upstream is tensed at %q, and the service went past it", want.Cause), Want: string(want.Body())}
-}
-
-func extra(got eventlog.Record, why string) *Difference {
-	return &Difference{Kind: Extra, Revision: got.Revision, Why: why, Got: string(got.Data)}
-}
-
-func compare(got eventlog.Record, want eventlog.Event) *Difference {
-	differs := func(part, found, want string) *Difference {
-		return &Difference{Kind: Different, Revision: got.Revision, Why: "its " + part + " is not what upstream gives", Got: found, Want: want}
+// readNext passes over strays to the next output. One that was caused after the run began is left for another run.
+func (s *stretch) readNext(ctx context.Context) (err error) {
+	head := s.verifier.head.Position
+	var strays []eventlog.Position
+	for {
+		s.next, err = s.outputs.Take(ctx, s.verifier.log, s.verifier.pageSize)
+		if err != nil || s.next == nil {
+			break
+		}
+		event := &s.next.Recorded
+		s.expire(event.Revision)
+		if !s.next.Stray {
+			if event.Position.After(head) && event.Cause.After(head) {
+				s.next = nil
+			}
+			break
+		}
+		s.report.addStray(event.Revision)
+		if s.last == nil {
+			strays = append(strays[max(0, len(strays)-output.MaxStrays):], event.Position)
+		}
 	}
+	// An output shows that the service had taken over before any stray that is later than its cause.
+	for _, stray := range strays {
+		if s.next == nil || s.next.Recorded.Cause.After(stray) {
+			s.takenOver = stray
+		}
+	}
+	return err
+}
+
+// expire passes over the events before a revision, which can no longer be read.
+func (s *stretch) expire(next uint64) {
+	if next > s.report.Next {
+		s.report.Expired += next - s.report.Next
+		s.report.Next = next
+		s.afterGap = true
+	}
+}
+
+// fold begins the link to an output, or to the end of upstream if that is nil.
+func (s *stretch) fold(version link.Version, next *output.Recorded) {
+	s.start = link.StartFor(link.StartFor(s.start, s.last), next)
+	s.link = version.Between(s.start, s.last, next)
+	s.goesBack = s.last != nil && s.last.Cause.After(s.link.From)
+	s.idle = false
+	s.correction = eventlog.Locator{}
+	s.beforeCorrection = owed{}
+	s.owed = owed{}
+	s.atCause = nil
+}
+
+// pass makes the next output the last.
+func (s *stretch) pass() {
+	s.last = &s.next.Recorded
+	s.report.Next = s.last.Revision + 1
+	s.afterGap = false
+}
+
+func (s *stretch) fail(difference *Difference) {
+	s.report.Difference = difference
+	s.done = true
+}
+
+// take folds the node's next input.
+func (s *stretch) take(ctx context.Context, in *input.Input) error {
+	for s.isReading() && s.next != nil && in.Origin.After(s.next.Recorded.Cause.Position) {
+		if err := s.endLink(ctx); err != nil {
+			return err
+		}
+	}
+	if !s.isReading() {
+		return nil
+	}
+	if in.Kind == input.ConsensusReached && in.Origin.After(s.link.From) {
+		s.report.Pulled = true
+		if s.idle {
+			return nil
+		}
+	}
+	outcome, fresh := s.link.Apply(in)
+	if !fresh {
+		return nil
+	}
+	s.idle = s.link.Idle()
+
+	switch {
+	case s.link.SetsCount(in):
+		s.correction = in.Origin
+		s.beforeCorrection = s.beforeCorrection.plus(s.owed)
+		s.owed = owed{}
+	case !outcome.Tensed:
+	case s.next != nil && in.Origin.Position == s.next.Recorded.Cause.Position:
+		s.atCause = new(s.link.Fold.Output(in, outcome))
+	case !s.owes(in.Origin.Position):
+	case s.owed.outputs == 0:
+		s.owed = owed{outputs: 1, first: new(s.link.Fold.Output(in, outcome)), since: in.Created}
+	default:
+		s.owed.outputs++
+	}
+	return nil
+}
+
+// owes reports whether the stream must have an output for a cause at which the link is tensed.
+func (s *stretch) owes(cause eventlog.Position) bool {
+	switch {
+	case s.afterGap:
+		return false
+	case s.last != nil:
+		return cause.After(s.last.Cause.Position)
+	}
+	return !s.dormant && cause.After(later(s.start.Event.Position, later(s.begun, s.takenOver)))
+}
+
+// endLink judges the next output, once the fold is past its cause, and begins the link after it.
+func (s *stretch) endLink(ctx context.Context) error {
+	next := &s.next.Recorded
+	from := later(s.link.From, s.correction.Position)
+	scavenges := s.verifier.scavenges
+	isScavenged := scavenges.lostAfter(s.stream.Node, from)
+	difference := s.difference()
+	hasRightBody := difference == nil || difference.Kind == Different && difference.part != bodyPart
+
+	switch {
+	case !hasRightBody && isScavenged && s.afterGap:
+		// Neither outputs nor upstream are left from before it, so the check can begin no earlier.
+		s.report.Trusted++
+	case !hasRightBody && s.afterGap:
+		s.report.Unproved++
+		s.report.GoOnFrom = next.Revision + 1
+	case !hasRightBody && isScavenged:
+		s.report.Scavenged++
+		s.report.GoOnFrom = next.Revision + 1
+	case difference != nil:
+		s.fail(difference)
+		return nil
+	case isScavenged && !s.afterGap && scavenges.beganBetween(from, next.Position):
+		// Had the service been down during that scavenge, it would have missed the
+		// same events as this fold has. The two would agree, and both be wrong.
+		s.report.Scavenged++
+		s.report.GoOnFrom = next.Revision + 1
+	default:
+		s.countVerified(s.link.Version)
+	}
+	s.noteCorrection()
+	s.pass()
+	return s.beginLink(ctx)
+}
+
+func (s *stretch) countVerified(version link.Version) {
+	s.report.Verified++
+	own := s.versions.Own().Flow
+	if version.Flow.Rule != own.Rule || version.Flow.LostAfter != own.LostAfter {
+		s.report.OtherRule++
+	}
+	if version.Keyless {
+		s.report.Keyless++
+	}
+}
+
+// noteCorrection reports a correction from which the service went on, past what it had refused.
+func (s *stretch) noteCorrection() {
+	passesLoss := s.correction.After(s.link.From) && !s.afterGap && s.verifier.scavenges.lostAfter(s.stream.Node, s.link.From)
+	if passesLoss || s.beforeCorrection.outputs > 0 {
+		s.report.Skipped += s.beforeCorrection.outputs
+		s.report.Correction = s.correction
+	}
+}
+
+// difference compares the next output with what the link gave.
+func (s *stretch) difference() *Difference {
+	switch {
+	case s.owed.outputs > 0:
+		return missing(s.next.Recorded.Revision, s.owed.first)
+	case s.atCause == nil:
+		return extra(s.next, "upstream is not tensed at its cause")
+	}
+	return s.compare(s.next, s.atCause)
+}
+
+const bodyPart = "body"
+
+func (s *stretch) compare(event *link.Event, tensed *output.Tensed) *Difference {
+	revision := event.Recorded.Revision
+	got := event.Raw
+	want := s.stream.Encode(tensed.InFormatOf(event.Recorded.Tensed), revision)
+	differs := func(part, got, want string) *Difference {
+		return &Difference{Kind: Different, Revision: revision, Why: "its " + part + " is not what upstream gives", Got: got, Want: want, part: part}
+	}
+	// The id follows from the body, or the event would be a stray.
 	switch {
 	case !bytes.Equal(got.Data, want.Data):
-		return differs("body", string(got.Data), string(want.Data))
+		return differs(bodyPart, string(got.Data), string(want.Data))
 	case got.Type != want.Type:
 		return differs("type", got.Type, want.Type)
-	case got.ID != want.ID:
-		return differs("id", got.ID.String(), want.ID.String())
 	case !bytes.Equal(got.Metadata, want.Metadata):
 		return differs("metadata", string(got.Metadata), string(want.Metadata))
 	}
 	return nil
+}
+
+func missing(revision uint64, want *output.Tensed) *Difference {
+	why := fmt.Sprintf("upstream is tensed at %q, and the service went past it", want.Cause)
+	return &Difference{Kind: Missing, Revision: revision, Why: why, Want: string(want.Body())}
+}
+
+func extra(got *link.Event, why string) *Difference {
+	return &Difference{Kind: Extra, Revision: got.Recorded.Revision, Why: why, Got: string(got.Raw.Data)}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,201 +13,258 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-// Each stretch costs a subscription, and what the server has sent ahead when it ends.
 const (
+	// Each stretch costs a subscription, and what the server has sent ahead when it ends.
 	stretchesPerWorker = 2
 	shortestStretch    = 2048
+
+	// readsAtOnce is how many output streams are read side by side.
+	readsAtOnce = 32
+	// eventsAhead is how many events of output streams are held in all. A page
+	// is the share of one stream, but from smallestPage to largestPage.
+	eventsAhead  = 16 << 10
+	smallestPage = 3
+	largestPage  = 512
 )
 
 // Options steer [Verify]. The zero value checks everything, in sequence, and does not wait.
 type Options struct {
-	// From is the first revision to check. The output before it is trusted.
+	// From is the first revision to check. The output before it is trusted. It is for a single node, as Workers is.
 	From    uint64
 	Workers int
+	// Since trusts the outputs that were written before it.
+	Since time.Time
 	// Wait is how long the service has to write an output that is owed.
 	Wait time.Duration
 
-	// stretch, unless zero, is the number of outputs in one.
+	// stretch, unless zero, is the number of events in one.
 	stretch uint64
 }
 
-// verifier holds each output to the one before it: it must be the first that
-// the fold gives from there. No such link depends on another, so the stream can
-// be cut anywhere; and no counts are trusted that the link before does not prove.
+// verifier holds what all the stretches of one run share.
 type verifier struct {
-	log    Store
-	flow   pipe.Flow
-	stream output.Stream
-	// flows are those that can be refolded: the same routes, under each rule.
-	flows    map[output.Fingerprint]pipe.Flow
-	horizon  *horizon
+	log      eventlog.Log
+	fleet    pipe.Fleet
+	options  Options
 	progress *Progress
+
+	checkpoints pipe.Checkpoints
+	starts      pipe.Starts
+	// head is the store's last record at the time began. Nothing after it is checked.
+	head  eventlog.Record
+	began time.Time
+
+	scavenges scavenges
+	pageSize  int
 }
 
-// Verify refolds upstream and compares it with the flow's output stream, as far
-// as the first difference. With an error, the report holds up to its Next.
-func Verify(ctx context.Context, log Store, flow pipe.Flow, options Options, progress *Progress) (Report, error) {
-	v := &verifier{
-		log: log, flow: flow, stream: flow.Output(), flows: map[output.Fingerprint]pipe.Flow{},
-		horizon: &horizon{log: log, routes: flow.Routes}, progress: progress,
+// Verify folds upstream again and compares it with each node's output stream, as far as
+// that stream's first difference. With an error, a single node's report holds up to its Next.
+func Verify(ctx context.Context, log eventlog.Log, fleet pipe.Fleet, options Options, progress *Progress) (Result, error) {
+	v := &verifier{log: log, fleet: fleet, options: options, progress: progress, pageSize: largestPage}
+	result := Result{IsFleet: !fleet.IsSingle()}
+	verify := v.verifySingle
+	if result.IsFleet {
+		verify = v.verifyFleet
 	}
-	for _, flow.Rule = range []statemachine.Rule{statemachine.Pull, statemachine.Eager} {
-		v.flows[flow.Output().Fingerprint] = flow
+	if err := verify(ctx, &result); err != nil || result.OK() {
+		return result, err
 	}
-	report := Report{Stream: v.stream.Name, Next: options.From}
-	err := v.run(ctx, options, &report)
-	return report, err
+	return result, v.scavenges.checkUnchanged(ctx, log)
 }
 
-func (v *verifier) run(ctx context.Context, options Options, report *Report) error {
-	// In this order, the stream has all that a checkpoint knows of, and the log all that the stream does.
-	checkpoints, err := pipe.Fleet{Flow: v.flow}.ReadCheckpoints(ctx, v.log)
+// open reads in the order in which the log has all that a checkpoint knows of,
+// and so have the output streams, which are read later.
+func (v *verifier) open(ctx context.Context, result *Result) (err error) {
+	v.checkpoints, err = v.fleet.ReadCheckpoints(ctx, v.log)
 	if err != nil {
 		return err
 	}
-	var reached eventlog.Position
-	for _, checkpoint := range checkpoints[v.stream.Node] {
-		if checkpoint.Fingerprint == v.stream.Fingerprint && checkpoint.Cursor.Position.After(reached) {
-			reached = checkpoint.Cursor.Position
-		}
+	for _, checkpoints := range v.checkpoints {
+		result.Served = result.Served || len(checkpoints) > 0
 	}
-	last, err := v.lastOutput(ctx)
+	v.starts, err = pipe.ReadStarts(ctx, v.log)
 	if err != nil {
 		return err
 	}
-	head, err := newest(ctx, v.log)
-	if err != nil {
-		return err
-	}
-	began := time.Now()
-	if options.From > after(last) {
-		return fmt.Errorf("there is no revision %d to go on from: %q has had %s", options.From, v.stream.Name, count(after(last), "output"))
-	}
-	v.progress.Total.Store(int64(head.Position.Commit))
-	if err := v.stretches(ctx, options, after(last), head.Position, report); err != nil || report.Difference != nil {
-		return err
-	}
-
-	tail := v.walk(ctx, last, head.Position)
-	defer tail.close()
-	owed, err := tail.advance(v.stream.Fingerprint, head.Position)
-	if err != nil || owed.outputs == 0 {
-		return err
-	}
-	if !owed.first.Cause.After(reached) {
-		// The service has been past here, and found nothing to write.
-		if report.EndScavenged, err = v.horizon.after(ctx, tail.origin); err == nil && !report.EndScavenged {
-			report.Difference = missing(report.Next, owed.first)
-		}
-		return err
-	}
-	// The head's own time bounds the age from below, should this clock be behind the store's.
-	lag := &Lag{Outputs: owed.outputs, First: owed.first, Age: max(began.Sub(owed.since), head.Created.Sub(owed.since))}
-	lag.OtherWriter = last != nil && last.Fingerprint != v.stream.Fingerprint
-	return v.await(ctx, options.Wait, lag, report)
+	v.head, err = Newest(ctx, v.log)
+	v.began = time.Now()
+	return err
 }
 
-// lastOutput returns nil only for a stream that was never written. One that was
-// deleted or has expired keeps its last event in $all, even through a scavenge.
-func (v *verifier) lastOutput(ctx context.Context) (*output.Recorded, error) {
-	head, err := newest(ctx, v.log)
-	if err != nil {
-		return nil, err
-	}
-	last, found, err := eventlog.Last(ctx, v.log, v.stream.Name)
-	hidden := false
-	if err == nil && !found {
-		_, hidden, err = eventlog.Last(ctx, v.log, eventlog.MetadataStream(v.stream.Name))
-	}
-	if err != nil {
-		return nil, err
-	}
-	if hidden {
-		for record, err := range eventlog.ReadAll(ctx, v.log, eventlog.Position{}, head.Position, []string{v.stream.Name}) {
-			if err != nil {
-				return nil, err
-			} else if record.Stream == v.stream.Name {
-				last, found = record, true
-			}
-		}
-	}
-	if !found {
-		return nil, nil
-	}
-	recorded := output.Decode(last)
-	return &recorded, v.stream.Admits(recorded)
-}
-
-// after is the revision that follows an output, or the first.
-func after(last *output.Recorded) uint64 {
-	if last == nil {
-		return 0
-	}
-	return last.Revision + 1
-}
-
-// stretches checks the revisions from the report's Next up to end in a pool, and adds up the results in order.
-func (v *verifier) stretches(ctx context.Context, options Options, end uint64, through eventlog.Position, report *Report) error {
-	first, found, err := eventlog.First(v.log.Read(ctx, v.stream.Name, eventlog.Range{From: report.Next, Limit: 1}))
+// verifySingle cuts the stream into stretches, and checks them side by side.
+func (v *verifier) verifySingle(ctx context.Context, result *Result) error {
+	flow := v.fleet.Flow
+	revisions, err := v.cut(ctx, flow.OutputStream)
 	if err != nil {
 		return err
-	} else if !found {
-		first.Revision = end
 	}
-	report.expire(min(first.Revision, end))
-	if report.Next > 0 && found {
-		v.progress.Total.Add(-int64(min(cmp.Or(output.Decode(first).Cause.Position, first.Position).Commit, through.Commit)))
+	if err := v.open(ctx, result); err != nil {
+		return err
 	}
-	workers := max(options.Workers, 1)
-	length := cmp.Or(options.stretch, max(shortestStretch, (end-report.Next)/uint64(workers)/stretchesPerWorker+1))
-	var (
-		pool    errgroup.Group
-		results = make([]Report, (end-report.Next+length-1)/length)
-		errs    = make([]error, len(results))
-	)
-	pool.SetLimit(workers)
-	for i, own := 0, ctx; i < len(results); i++ {
+	var stretches []*stretch
+	for i, from := range revisions[:len(revisions)-1] {
+		stretches = append(stretches, v.newStretch(flow, from, revisions[i+1]))
+	}
+	if err := v.survey(ctx, stretches[:1]); err != nil {
+		return err
+	}
+
+	var pool errgroup.Group
+	pool.SetLimit(max(v.options.Workers, 1))
+	errs := make([]error, len(stretches))
+	rest := ctx
+	for i, s := range stretches {
 		// A stretch that fails ends those after it. Those before may yet find an earlier difference.
-		later, endLater := context.WithCancel(own)
-		defer endLater()
-		ctx, result := own, &results[i]
-		result.Next = report.Next + uint64(i)*length
+		own := rest
+		after, endThoseAfter := context.WithCancel(own)
+		defer endThoseAfter()
+		rest = after
 		pool.Go(func() error {
-			if errs[i] = v.stretch(ctx, min(result.Next+length, end), through, result); errs[i] != nil || result.Difference != nil {
-				endLater()
+			errs[i] = cmp.Or(v.check(own, []*stretch{s}, nil), s.report.Err)
+			if errs[i] != nil || s.report.Difference != nil {
+				endThoseAfter()
 			}
 			return nil
 		})
-		own = later
 	}
 	_ = pool.Wait() // The errors are in errs, in order.
-	for i, result := range results {
-		if report.add(result); errs[i] != nil || result.Difference != nil {
+
+	last := stretches[len(stretches)-1]
+	if cmp.Or(errs...) == nil {
+		errs[len(errs)-1] = cmp.Or(v.await(ctx, []*stretch{last}), last.report.Err)
+	}
+	result.Nodes = []Report{{Node: flow.Routes.Node(), Stream: flow.OutputStream}}
+	for i, s := range stretches {
+		result.Nodes[0].add(s.report)
+		if errs[i] != nil || s.report.Difference != nil {
 			return errs[i]
 		}
 	}
 	return nil
 }
 
-// await tells lag from a standstill by watching the stream, so no clock need be right.
-func (v *verifier) await(ctx context.Context, wait time.Duration, lag *Lag, report *Report) error {
-	waiting, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	if _, _, err := eventlog.First(v.log.Subscribe(waiting, v.stream.Name, report.Next)); err != nil && !errors.Is(err, context.DeadlineExceeded) {
-		return err
+// cut returns the revision at which each stretch begins, and then [eventlog.End].
+func (v *verifier) cut(ctx context.Context, stream string) ([]uint64, error) {
+	from := v.options.From
+	_, _, next, err := output.ReadEnd(ctx, v.log, stream)
+	if err != nil {
+		return nil, fmt.Errorf("reading %q: %w", stream, err)
 	}
-	next, moved, err := eventlog.First(v.log.Read(ctx, v.stream.Name, eventlog.Range{From: report.Next, Limit: 1}))
-	if err == nil && moved {
-		var head eventlog.Record
-		if head, err = newest(ctx, v.log); err == nil {
-			err = v.stretch(ctx, next.Revision+1, head.Position, report)
+	if from > next {
+		return nil, fmt.Errorf("there is no revision %d to go on from: %q has had %s", from, stream, Count(next, "event"))
+	}
+	first, found, err := eventlog.First(v.log.Read(ctx, stream, eventlog.Range{From: from, Limit: 1}))
+	if err != nil {
+		return nil, fmt.Errorf("reading %q: %w", stream, err)
+	}
+
+	revisions := []uint64{from}
+	if found && v.options.Since.IsZero() {
+		stretches := uint64(max(v.options.Workers, 1)) * stretchesPerWorker
+		length := cmp.Or(v.options.stretch, max(shortestStretch, (next-first.Revision)/stretches+1))
+		for revision := first.Revision + length; revision < next; revision += length {
+			revisions = append(revisions, revision)
 		}
 	}
-	if lag.Stopped = !moved; err == nil && report.Difference == nil {
-		report.Lag = lag
+	return append(revisions, eventlog.End), nil
+}
+
+// verifyFleet checks each node's whole stream as one stretch, and all in one reading of upstream.
+func (v *verifier) verifyFleet(ctx context.Context, result *Result) error {
+	if err := v.open(ctx, result); err != nil {
+		return err
 	}
+	nodes := newCensus(v)
+	known := nodes.takeNew()
+	if err := v.survey(ctx, known); err != nil {
+		return err
+	}
+	if err := v.check(ctx, known, nodes); err != nil {
+		return err
+	}
+	// No checkpoint told of these, so they were met only when the reading was under way.
+	unknown := nodes.takeNew()
+	if err := v.check(ctx, unknown, nil); err != nil {
+		return err
+	}
+
+	stretches := slices.Concat(known, unknown)
+	if err := v.await(ctx, stretches); err != nil {
+		return err
+	}
+	result.Unusable = nodes.unusable
+	for _, s := range stretches {
+		result.Nodes = append(result.Nodes, s.report)
+	}
+	slices.SortFunc(result.Nodes, func(a, b Report) int { return cmp.Compare(a.Node, b.Node) })
+	return nil
+}
+
+// survey finds out what scavenges have taken from the upstream that the stretches need.
+func (v *verifier) survey(ctx context.Context, stretches []*stretch) (err error) {
+	if err := v.openAll(ctx, stretches); err != nil {
+		return err
+	}
+	from := v.earliest(stretches, v.fleet.AllNodes)
+	v.progress.Total.Store(int64(v.head.Position.Commit - from.Commit))
+	v.scavenges, err = findScavenges(ctx, v.log, v.fleet.Flow.Routes, from)
 	return err
+}
+
+// check takes the stretches to their ends. nodes, unless nil, is told of the nodes that turn up.
+func (v *verifier) check(ctx context.Context, stretches []*stretch, nodes *census) error {
+	if err := v.openAll(ctx, stretches); err != nil {
+		return err
+	}
+	for len(stretches) > 0 || nodes != nil {
+		if err := v.read(ctx, stretches, nodes); err != nil {
+			return err
+		}
+		stretches = slices.DeleteFunc(slices.Clone(stretches), func(s *stretch) bool { return s.done })
+		nodes = nil
+	}
+	return nil
+}
+
+func (v *verifier) openAll(ctx context.Context, stretches []*stretch) error {
+	return eachStretch(ctx, stretches, func(ctx context.Context, s *stretch) error { return s.open(ctx) })
+}
+
+// earliest is the position after which the stretches need upstream, and a search for new nodes does.
+func (v *verifier) earliest(stretches []*stretch, findsNodes bool) eventlog.Position {
+	positions := []eventlog.Position{v.head.Position}
+	if findsNodes {
+		positions = append(positions, v.starts.Of(v.fleet.Flow).State().Cursor.Position)
+	}
+	for _, s := range stretches {
+		if !s.done {
+			positions = append(positions, s.link.From)
+		}
+	}
+	return slices.MinFunc(positions, eventlog.Position.Compare)
+}
+
+// eachStretch does a step of the stretches side by side.
+func eachStretch(ctx context.Context, stretches []*stretch, step func(context.Context, *stretch) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(readsAtOnce)
+	for _, s := range stretches {
+		group.Go(func() error { return s.excuse(step(ctx, s)) })
+	}
+	return group.Wait()
+}
+
+// excuse ends the stretch if the error concerns only its stream, and returns any other.
+func (s *stretch) excuse(err error) error {
+	isOwn := errors.Is(err, eventlog.ErrTombstoned) || errors.Is(err, eventlog.ErrDenied) || errors.Is(err, output.ErrForeignStream)
+	if !isOwn {
+		return err
+	}
+	s.report.Err = err
+	s.report.Lag = nil
+	s.done = true
+	return nil
 }

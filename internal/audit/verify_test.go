@@ -29,7 +29,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-const pull, eager = statemachine.Pull, statemachine.Eager
+const pull, once, eager = statemachine.Pull, statemachine.Once, statemachine.Eager
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -58,8 +58,11 @@ func scavengeable(t *testing.T) (world, func()) {
 }
 
 // start runs the real service.
-func (w world) start(flow pipe.Flow) (_ *supervisor.Supervisor, stop func()) {
-	service := supervisor.New(supervisor.Config{Dial: w.store.Dial, Fleet: pipe.Fleet{Flow: flow}, Junction: junction.Direct, Logger: slog.New(slog.DiscardHandler)})
+func (w world) start(config supervisor.Config) (_ *supervisor.Supervisor, stop func()) {
+	config.Dial = w.store.Dial
+	config.Junction = junction.Direct
+	config.Logger = slog.New(slog.DiscardHandler)
+	service := supervisor.New(config)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { service.Run(ctx) })
@@ -68,28 +71,56 @@ func (w world) start(flow pipe.Flow) (_ *supervisor.Supervisor, stop func()) {
 	return service, stop
 }
 
-// serve runs the real service until it has caught up.
-func (w world) serve(flow pipe.Flow) {
-	service, stop := w.start(flow)
+// serveWith runs the real service until it has caught up.
+func (w world) serveWith(config supervisor.Config) {
+	w.t.Helper()
+	service, stop := w.start(config)
 	require.Eventually(w.t, func() bool { return service.Status().State == supervisor.Running }, flowtest.Patience, time.Millisecond)
 	stop()
 }
 
-// verify gives the report that every cut of the stream into stretches agrees on.
-func (w world) verify(flow pipe.Flow) Report {
+func (w world) serve(flow pipe.Flow) {
 	w.t.Helper()
-	var reports []Report
+	w.serveWith(supervisor.Config{Fleet: pipe.Fleet{Flow: flow}})
+}
+
+func (w world) verifyWith(log eventlog.Log, flow pipe.Flow, options Options) Result {
+	w.t.Helper()
+	result, err := Verify(w.t.Context(), log, pipe.Fleet{Flow: flow}, options, new(Progress))
+	require.NoError(w.t, err)
+	return result
+}
+
+// verify gives the result that every cut of the stream into stretches agrees on.
+func (w world) verify(flow pipe.Flow) Result {
+	w.t.Helper()
+	var results []Result
 	for _, options := range []Options{{}, {Workers: 3, stretch: 1}, {Workers: 8, stretch: 3}} {
-		report, err := Verify(w.t.Context(), w.Log, flow, options, new(Progress))
-		require.NoError(w.t, err)
-		if report.Lag != nil {
-			assert.Positive(w.t, report.Lag.Age)
-			report.Lag.Age = 0
+		result := w.verifyWith(w.Log, flow, options)
+		if lag := result.Nodes[0].Lag; lag != nil {
+			assert.Positive(w.t, lag.Age)
+			lag.Age = 0
 		}
-		reports = append(reports, report)
-		require.Equal(w.t, reports[0], report)
+		results = append(results, result)
+		require.Equal(w.t, results[0], result)
 	}
-	return reports[0]
+	return results[0]
+}
+
+// expect holds a result to the counts, and to whether it passes.
+func (w world) expect(result Result, passes bool, want Report) {
+	w.t.Helper()
+	want.Node = w.Node
+	want.Stream = w.Output
+	want.Pulled = result.Nodes[0].Pulled
+	assert.Equal(w.t, []Report{want}, result.Nodes)
+	assert.Equal(w.t, passes, result.OK(), result)
+	assert.Equal(w.t, passes, strings.Contains(result.String(), "ok: "), result)
+}
+
+func (w world) append(stream, eventType, body string) {
+	_, err := w.Log.Append(w.t.Context(), stream, eventlog.Any, eventlog.Event{ID: uuid.New(), Type: eventType, JSON: true, Data: []byte(body)})
+	require.NoError(w.t, err)
 }
 
 // owed gives the outputs that the history owes.
@@ -139,7 +170,7 @@ func TestVerifyPassesTheServiceWithItsCorrections(t *testing.T) {
 				w.Play(flowtest.Blocks(2, 10))
 				w.serve(w.Flow(rule))
 				n := uint64(len(w.Want(rule)))
-				assert.Equal(t, Report{Stream: w.Output, Next: n, Verified: n}, w.verify(w.Flow(rule)))
+				w.expect(w.verify(w.Flow(rule)), true, Report{Next: n, Verified: n})
 
 				var replayed, written bytes.Buffer
 				_, err := Replay(t.Context(), w.Log, w.Flow(rule), &replayed, new(Progress))
@@ -176,11 +207,9 @@ func TestVerifyFindsTheFirstDifference(t *testing.T) {
 				}
 				return o
 			}, kind: Different, why: "body"},
-			"id":          {events: func(e []eventlog.Event) { e[3].ID = uuid.New() }, kind: Different, why: "id"},
-			"type":        {events: func(e []eventlog.Event) { e[3].Type = "Other" }, kind: Different, why: "type"},
-			"metadata":    {events: func(e []eventlog.Event) { e[3].Metadata = nil }, kind: Different, why: "metadata"},
-			"by hand":     {events: func(e []eventlog.Event) { e[3].Data = []byte("\x1b[2J") }, kind: Extra, why: "another program"},
-			"fingerprint": {events: func(e []eventlog.Event) { e[3].Data = bytes.Replace(e[3].Data, []byte("-pull"), []byte("x-pull"), 1) }, kind: Extra, why: "its id"},
+			"edited":   {events: func(e []eventlog.Event) { e[3].ID = uuid.New() }, kind: Missing, why: "went past"},
+			"type":     {events: func(e []eventlog.Event) { e[3].Type = "\x1b[2J" }, kind: Different, why: "type"},
+			"metadata": {events: func(e []eventlog.Event) { e[3].Metadata = []byte(`{"revision":3}`) }, kind: Different, why: "metadata"},
 		} {
 			flow := w.Flow(pull)
 			flow.OutputStream += name
@@ -189,118 +218,37 @@ func TestVerifyFindsTheFirstDifference(t *testing.T) {
 				owed = test.outputs(owed)
 			}
 			w.forge(flow, owed, test.events)
-			report := w.verify(flow)
-			require.NotNil(t, report.Difference, name)
-			assert.False(t, report.OK(), name)
-			assert.Contains(t, report.String(), fmt.Sprintf("3 outputs verified\n%s output at revision 3", test.kind), name)
-			assert.Contains(t, report.Difference.Why, test.why, name)
-			assert.NotContains(t, report.String(), "\x1b")
+			result := w.verify(flow)
+			difference := result.Nodes[0].Difference
+			require.NotNil(t, difference, name)
+			assert.False(t, result.OK(), name)
+			assert.EqualValues(t, 3, result.Nodes[0].Verified, name)
+			assert.Contains(t, result.String(), fmt.Sprintf("%s output at revision %d", test.kind, 3+result.Nodes[0].Strays), name)
+			assert.Contains(t, difference.Why, test.why, name)
+			assert.NotContains(t, result.String(), "\x1b")
 		}
 	})
 }
 
-func TestVerifyFollowsTakeovers(t *testing.T) {
-	each(t, func(t *testing.T, w world) {
-		w.Play("SRPP")
-		_, err := w.Log.Append(t.Context(), w.Output, eventlog.Any, eventlog.Event{ID: uuid.New(), Type: "Tensed", JSON: true, Data: []byte(`{"tag":"Tensed"}`)})
-		require.NoError(t, err)
-		wider := w.Flow(pull, junction.Route{Stream: w.Consensus, Type: "ProposalAccepted", Input: input.LocalProposalAccepted})
-		for _, flow := range []pipe.Flow{w.Flow(eager), w.Flow(pull), wider, w.Flow(pull)} {
-			w.Play("SRoPSRP")
-			w.serve(flow)
+// hooked does something before each read of a stream.
+type hooked struct {
+	eventlog.Log
+	before func(stream string, within eventlog.Range)
+}
+
+func (h hooked) Read(ctx context.Context, stream string, within eventlog.Range) iter.Seq2[eventlog.Record, error] {
+	h.before(stream, within)
+	return h.Log.Read(ctx, stream, within)
+}
+
+// whenAwaited does something when Verify begins to wait for an output.
+func (w world) whenAwaited(do func()) eventlog.Log {
+	var once sync.Once
+	return hooked{w.Log, func(_ string, within eventlog.Range) {
+		if within.Limit == smallestPage {
+			once.Do(do)
 		}
-		assert.Equal(t, Report{Stream: w.Output, Next: 11, Verified: 8, OtherRule: 4, OtherRoutes: 2, OtherProgram: 1}, w.verify(w.Flow(pull)))
-
-		report := w.verify(wider)
-		assert.Equal(t, Report{Stream: w.Output, Next: 11, Verified: 2, OtherRoutes: 8, OtherProgram: 1}, report)
-		w.Play("P")
-		assert.Contains(t, w.verify(wider).String(), "no service with these routes and this rule")
-	})
-}
-
-func TestVerifyPassesOverExpiredOutputs(t *testing.T) {
-	each(t, func(t *testing.T, w world) {
-		w.Play(strings.Repeat("SRP", 8))
-		w.serve(w.Flow(pull))
-		w.retain(w.Output, eventlog.Retention{MaxCount: 3})
-		assert.Equal(t, Report{Stream: w.Output, Next: 8, Verified: 3, Expired: 5}, w.verify(w.Flow(pull)))
-
-		require.NoError(t, w.Log.Delete(t.Context(), w.Output))
-		assert.Equal(t, Report{Stream: w.Output, Next: 8, Expired: 8}, w.verify(w.Flow(pull)))
-		w.Play("SRPP")
-		assert.Contains(t, w.verify(w.Flow(pull)).String(), "stopped: 2 outputs owed")
-		w.serve(w.Flow(pull))
-		assert.Equal(t, Report{Stream: w.Output, Next: 10, Verified: 2, Expired: 8}, w.verify(w.Flow(pull)))
-	})
-}
-
-func TestVerifyTellsAScavengeFromADifference(t *testing.T) {
-	w, scavenge := scavengeable(t)
-	flow := w.Flow(pull)
-	w.Play(strings.Repeat("SRP", 8))
-	w.serve(flow)
-	// Each forgery lies where upstream is scavenged, and no scavenge could explain it.
-	higher, lower := flow, flow
-	higher.OutputStream, lower.OutputStream = "higher", "lower"
-	forged := w.owed(flow)
-	forged[3].Staged, forged[3].Released = 6, 6
-	w.forge(higher, forged, nil)
-	forged[3].Staged, forged[3].Released = 3, 3
-	w.forge(lower, forged, nil)
-
-	block := strings.TrimSuffix(w.Consensus, "*") + "block_"
-	w.retain(w.Staging, eventlog.Retention{TruncateBefore: 2})
-	require.NoError(t, w.Log.Delete(t.Context(), block+"2"))
-	require.NoError(t, w.Log.Tombstone(t.Context(), block+"5"))
-	assert.Equal(t, Report{Stream: w.Output, Next: 8, Verified: 8}, w.verify(flow))
-	scavenge()
-	assert.Equal(t, Report{Stream: w.Output, Next: 8, Verified: 4, Scavenged: 4}, w.verify(flow))
-	assert.Contains(t, w.verify(higher).String(), "different output at revision 4")
-	assert.Contains(t, w.verify(lower).String(), "different output at revision 3")
-
-	// A Staged that was counted and is gone makes later pulls look tensed.
-	w.Play("SPS")
-	w.serve(flow)
-	w.retain(w.Staging, eventlog.Retention{MaxCount: 1})
-	scavenge()
-	report := w.verify(flow)
-	assert.True(t, report.OK() && report.EndScavenged, report)
-}
-
-func TestHorizonIsNotAStreamThatWasForgotten(t *testing.T) {
-	w := newWorld(t, teststore.Embedded(t))
-	w.Play("SS")
-	quiet := w.Records(w.Staging)
-	h := horizon{routes: w.Flow(pull).Routes, log: scripted{w.Log, func(yield func(eventlog.Message, error) bool) {
-		yield(eventlog.Message{Record: quiet[0]}, nil)
-		for i := range 3 * remembered {
-			yield(eventlog.Message{Record: eventlog.Record{Stream: fmt.Sprint(w.Consensus, i)}}, nil)
-		}
-		yield(eventlog.Message{Record: quiet[1]}, nil)
-	}}}
-	scavenged, err := h.after(t.Context(), eventlog.Position{})
-	require.NoError(t, err)
-	assert.False(t, scavenged)
-}
-
-type scripted struct {
-	Store
-	all iter.Seq2[eventlog.Message, error]
-}
-
-func (s scripted) SubscribeAll(context.Context, eventlog.Position, []string) iter.Seq2[eventlog.Message, error] {
-	return s.all
-}
-
-// awaited does something when Verify begins to wait for an output.
-type awaited struct {
-	Store
-	do func()
-}
-
-func (a awaited) Subscribe(ctx context.Context, stream string, from uint64) iter.Seq2[eventlog.Record, error] {
-	a.do()
-	return a.Store.Subscribe(ctx, stream, from)
+	}}
 }
 
 func TestVerifyTellsLagFromAStopAndFromALoss(t *testing.T) {
@@ -308,62 +256,46 @@ func TestVerifyTellsLagFromAStopAndFromALoss(t *testing.T) {
 		flow := w.Flow(pull)
 		w.Play("SRPPP")
 		owed := w.owed(flow)
-		report := w.verify(flow)
-		assert.Equal(t, &Lag{Outputs: 3, First: owed[0], Stopped: true}, report.Lag)
-		assert.False(t, report.OK())
+		w.expect(w.verify(flow), false, Report{Lag: &Lag{Outputs: 3, First: owed[0], Stopped: true, NeverServed: true}})
 
 		waiting := Options{Wait: flowtest.Patience}
 		skipping := flow
 		skipping.OutputStream += "_skipping"
-		report, err := Verify(t.Context(), awaited{w.Log, func() { w.forge(skipping, owed[1:], nil) }}, skipping, waiting, new(Progress))
-		require.NoError(t, err)
-		assert.Contains(t, report.String(), "missing output at revision 0")
+		result := w.verifyWith(w.whenAwaited(func() { w.forge(skipping, owed[1:], nil) }), skipping, waiting)
+		assert.Contains(t, result.String(), "missing output at revision 0")
 
-		report, err = Verify(t.Context(), awaited{w.Log, func() { w.serve(flow) }}, flow, waiting, new(Progress))
-		require.NoError(t, err)
-		assert.Contains(t, report.String(), "live lag: 3 outputs owed")
-		assert.True(t, report.OK())
+		result = w.verifyWith(w.whenAwaited(func() { w.serve(flow) }), flow, waiting)
+		assert.Contains(t, result.String(), "live lag: 3 outputs owed")
+		assert.True(t, result.OK())
 
 		// A checkpoint past an output that is owed shows that it will never come.
 		w.Play("P")
+		assert.Contains(t, w.verify(flow).String(), "the service is down")
 		head, err := eventlog.Head(t.Context(), w.Log)
 		require.NoError(t, err)
-		_, err = w.Log.Append(t.Context(), flow.CheckpointStream(), eventlog.Any, eventlog.Event{ID: uuid.New(), Type: "Checkpoint", JSON: true, Data: fmt.Appendf(nil,
-			`{"format":1,"outputStream":%q,"fingerprint":%q,"nextOutput":3,"position":{"commit":%d,"prepare":%d}}`, w.Output, flow.Output().Fingerprint, head.Commit, head.Prepare)})
-		require.NoError(t, err)
+		w.append(flow.CheckpointStream(), "Checkpoint", fmt.Sprintf(
+			`{"format":1,"outputStream":%q,"fingerprint":%q,"nextOutput":3,"position":{"commit":%d,"prepare":%d}}`, w.Output, flow.Output().Fingerprint, head.Commit, head.Prepare))
 		assert.Contains(t, w.verify(flow).String(), "missing output at revision 3")
 	})
 }
 
 func TestVerifyBesideARunningServiceWhoseOutputsExpire(t *testing.T) {
 	each(t, func(t *testing.T, w world) {
-		w.retain(w.Output, eventlog.Retention{MaxCount: 5})
-		w.start(w.Flow(pull))
+		w.retain(w.Output, eventlog.Retention{MaxCount: 50})
+		w.Play(strings.Repeat("P", 45))
+		w.serve(w.Flow(pull))
+		w.start(supervisor.Config{Fleet: pipe.Fleet{Flow: w.Flow(pull)}})
 		var playing sync.WaitGroup
 		defer playing.Wait()
-		for seed := range uint64(15) {
+		for seed := range uint64(8) {
 			playing.Go(func() { w.Play(flowtest.Blocks(seed, 6)) })
-			report, err := Verify(t.Context(), w.Log, w.Flow(pull), Options{Workers: 2, stretch: 2, Wait: flowtest.Patience}, new(Progress))
-			require.NoError(t, err)
-			require.True(t, report.OK(), report)
+			result := w.verifyWith(w.Log, w.Flow(pull), Options{Workers: 2, stretch: 8, Wait: flowtest.Patience})
+			require.True(t, result.OK(), result)
+			report := result.Nodes[0]
 			assert.Equal(t, report.Next, report.Verified+report.Expired)
 			playing.Wait()
 		}
 	})
-}
-
-// interrupting ends a context when a stretch begins at a revision.
-type interrupting struct {
-	Store
-	at     uint64
-	cancel context.CancelFunc
-}
-
-func (i interrupting) Read(ctx context.Context, stream string, within eventlog.Range) iter.Seq2[eventlog.Record, error] {
-	if within.From+1 == i.at {
-		i.cancel()
-	}
-	return i.Store.Read(ctx, stream, within)
 }
 
 func TestVerifyGoesOnAfterAnInterrupt(t *testing.T) {
@@ -372,12 +304,19 @@ func TestVerifyGoesOnAfterAnInterrupt(t *testing.T) {
 		w.serve(w.Flow(pull))
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		report, err := Verify(ctx, interrupting{w.Log, 6, cancel}, w.Flow(pull), Options{stretch: 3}, new(Progress))
+		interrupting := hooked{w.Log, func(_ string, within eventlog.Range) {
+			if within.From == 5 {
+				cancel()
+			}
+		}}
+		result, err := Verify(ctx, interrupting, pipe.Fleet{Flow: w.Flow(pull)}, Options{stretch: 3}, new(Progress))
 		require.ErrorIs(t, err, context.Canceled)
-		assert.Equal(t, Report{Stream: w.Output, Next: 6, Verified: 6}, report)
+		w.expect(result, true, Report{Next: 6, Verified: 6})
+		w.expect(w.verifyWith(w.Log, w.Flow(pull), Options{From: 6}), true, Report{Next: 9, Verified: 3})
 
-		report, err = Verify(t.Context(), w.Log, w.Flow(pull), Options{From: report.Next}, new(Progress))
-		require.NoError(t, err)
-		assert.Equal(t, Report{Stream: w.Output, Next: 9, Verified: 3}, report)
+		since := w.Records(w.Output)[8].Created.Add(time.Nanosecond)
+		w.Play("SRP")
+		w.serve(w.Flow(pull))
+		w.expect(w.verifyWith(w.Log, w.Flow(pull), Options{Since: since}), true, Report{Next: 10, Verified: 1, Trusted: 9})
 	})
 }

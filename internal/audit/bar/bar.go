@@ -15,6 +15,7 @@ const (
 	// refresh is also how long a job may take without any bar.
 	refresh = 100 * time.Millisecond
 	steps   = 1000
+	width   = 30
 )
 
 // Bar is the display of one job.
@@ -32,11 +33,12 @@ type Bar struct {
 
 // Start draws on the terminal until [Bar.Stop]. The job writes whole lines to out through the bar.
 func Start(title string, terminal, out io.Writer) *Bar {
-	b := &Bar{out: out, stopped: make(chan struct{}), bar: progressbar.NewOptions(steps,
-		progressbar.OptionSetWriter(terminal), progressbar.OptionSetDescription(title), progressbar.OptionSetWidth(30))}
+	b := &Bar{out: out, stopped: make(chan struct{})}
+	b.bar = progressbar.NewOptions(steps, progressbar.OptionSetWriter(terminal), progressbar.OptionSetDescription(title), progressbar.OptionSetWidth(width))
 	b.bar.StartWithoutRender()
 	b.drawing.Go(func() {
-		for ticks := time.Tick(refresh); ; {
+		ticks := time.Tick(refresh)
+		for {
 			select {
 			case <-b.stopped:
 				return
@@ -60,7 +62,8 @@ func (b *Bar) draw() {
 
 func (b *Bar) clear() {
 	if b.drawn {
-		_, b.drawn = b.bar.Clear(), false
+		_ = b.bar.Clear()
+		b.drawn = false
 	}
 }
 

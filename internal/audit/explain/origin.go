@@ -1,0 +1,261 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/audit/link"
+	"github.com/detecting-tension/detecting-tension/output"
+	"github.com/detecting-tension/detecting-tension/pipe"
+)
+
+// This file finds the saved state from which the fold begins.
+
+const (
+	// nearBytes is how much of the log is read without looking for a nearer state.
+	nearBytes = 1 << 20
+	// lookBackBytes is how far before the moment old checkpoints are looked for. A fleet has that for each hundred nodes.
+	lookBackBytes = 8 << 20
+	// maxPages is how many events of old checkpoints are held.
+	maxPages = 512
+)
+
+// origin is where the fold begins: after the tail's last output or, if there is one, at the checkpoint.
+type origin struct {
+	tail       output.Tail
+	checkpoint *pipe.Checkpoint
+}
+
+func (o origin) position() eventlog.Position {
+	switch {
+	case o.checkpoint != nil:
+		return o.checkpoint.Cursor.Position
+	case o.tail.Last != nil:
+		return o.tail.Last.Cause.Position
+	}
+	return eventlog.Position{}
+}
+
+func (e *explainer) findOrigin(ctx context.Context) (origin, error) {
+	tail, err := e.findTail(ctx)
+	if err != nil {
+		return origin{}, err
+	}
+	found := origin{tail: tail}
+	isNear := e.head.Position.Commit-min(found.position().Commit, e.head.Position.Commit) <= nearBytes
+	if isNear && tail.Unread() == 0 {
+		return found, nil
+	}
+	checkpoints, err := e.checkpointsBefore(ctx, e.checkpoints, found.position())
+	if err == nil && len(checkpoints) == 0 {
+		checkpoints, err = e.oldCheckpoints(ctx, found.position())
+	}
+	if err != nil || len(checkpoints) == 0 {
+		return found, err
+	}
+	checkpoint := chooseCheckpoint(checkpoints)
+	if tail.Unread() > 0 || checkpoint.Cursor.Position.Commit-found.position().Commit > nearBytes {
+		found.checkpoint = checkpoint
+	}
+	return found, nil
+}
+
+// chooseCheckpoint takes the earliest that is near the last, so that there are inputs to show before the moment.
+func chooseCheckpoint(ascending []pipe.Checkpoint) *pipe.Checkpoint {
+	last := ascending[len(ascending)-1].Cursor.Position.Commit
+	index := slices.IndexFunc(ascending, func(c pipe.Checkpoint) bool { return last-c.Cursor.Position.Commit <= nearBytes })
+	return &ascending[index]
+}
+
+// findTail returns the output stream as it was a few outputs before the moment.
+func (e *explainer) findTail(ctx context.Context) (output.Tail, error) {
+	_, _, next, err := output.ReadEnd(ctx, e.log, e.stream.Name)
+	if err != nil {
+		return output.Tail{}, fmt.Errorf("reading %q: %w", e.stream.Name, err)
+	}
+	// The causes of outputs are in order, though the outputs' own times say little:
+	// after a day's outage, a whole day's outputs are written in a second.
+	var nearest output.Tail
+	err = bisect(next+1, func(revision uint64) (bool, error) {
+		tail, err := link.TailBefore(ctx, e.log, e.stream, revision)
+		if err != nil {
+			return false, err
+		}
+		isBefore := true
+		if tail.Last != nil {
+			isBefore, err = e.isBefore(ctx, tail.Last.Cause.Position)
+		}
+		if isBefore {
+			nearest = tail
+		}
+		return isBefore, err
+	})
+	if err != nil {
+		return output.Tail{}, err
+	}
+	return e.stepBack(ctx, nearest)
+}
+
+// stepBack goes to earlier outputs, as long as they are near, so that there are inputs to show before the moment.
+func (e *explainer) stepBack(ctx context.Context, nearest output.Tail) (output.Tail, error) {
+	for steps := uint64(e.options.Around); nearest.Last != nil && steps > 0; steps /= 2 {
+		tail, err := link.TailBefore(ctx, e.log, e.stream, nearest.Last.Revision+1-min(steps, nearest.Last.Revision+1))
+		if err != nil {
+			return output.Tail{}, err
+		}
+		isNear := nearest.Last.Cause.Commit-(origin{tail: tail}).position().Commit <= nearBytes
+		if isNear && tail.Unread() == 0 {
+			return tail, nil
+		}
+	}
+	return nearest, nil
+}
+
+// bisect calls holds for numbers below end, so that its last true answer is for the greatest for which it holds.
+func bisect(end uint64, holds func(uint64) (bool, error)) error {
+	for low := uint64(0); low < end; {
+		middle := low + (end-low)/2
+		isTrue, err := holds(middle)
+		if err != nil {
+			return err
+		}
+		if isTrue {
+			low = middle + 1
+		} else {
+			end = middle
+		}
+	}
+	return nil
+}
+
+// isBefore reports whether all that lies up to a position is before the span.
+func (e *explainer) isBefore(ctx context.Context, position eventlog.Position) (bool, error) {
+	from := e.span.From
+	if from.Time.IsZero() || position.After(e.head.Position) {
+		return from.Position.After(position), nil
+	}
+	created, err := e.timeAt(ctx, position)
+	return created.Before(from.Time), err
+}
+
+// timeAt returns the time of the record at a position or, if there is none, of the next.
+func (e *explainer) timeAt(ctx context.Context, position eventlog.Position) (time.Time, error) {
+	if position == (eventlog.Position{}) {
+		return time.Time{}, nil
+	}
+	record, found, err := e.log.FirstAfter(ctx, position.JustBefore(), []string{""})
+	if err == nil && !found {
+		record = e.head
+	}
+	return record.Created, err
+}
+
+// checkpointsBefore returns those of these settings that lie between a position and the span, in order.
+func (e *explainer) checkpointsBefore(ctx context.Context, checkpoints []pipe.Checkpoint, after eventlog.Position) ([]pipe.Checkpoint, error) {
+	var usable []pipe.Checkpoint
+	for _, checkpoint := range checkpoints {
+		if checkpoint.Fingerprint != e.stream.Fingerprint || checkpoint.CountsOnly || !checkpoint.Cursor.Position.After(after) {
+			continue
+		}
+		isBefore, err := e.isBefore(ctx, checkpoint.Cursor.Position)
+		if err != nil {
+			return nil, err
+		}
+		if isBefore {
+			usable = append(usable, checkpoint)
+		}
+	}
+	slices.SortFunc(usable, func(a, b pipe.Checkpoint) int { return a.Cursor.Position.Compare(b.Cursor.Position) })
+	return usable, nil
+}
+
+// oldCheckpoints looks in $all for those written shortly before the span. Their
+// stream shows only the newest few, but the log keeps the rest until a scavenge.
+func (e *explainer) oldCheckpoints(ctx context.Context, after eventlog.Position) ([]pipe.Checkpoint, error) {
+	from, through, err := e.findWindow(ctx)
+	if err != nil || through.Commit <= after.Commit+nearBytes {
+		return nil, err
+	}
+	if after.After(from) {
+		from = after
+	}
+	stream := e.fleet.CheckpointStream()
+	var pages []eventlog.Record
+	for record, err := range eventlog.ReadAll(ctx, e.log, from, through, []string{stream}) {
+		if err != nil {
+			return nil, err
+		}
+		if record.Stream == stream {
+			pages = append(pages[max(0, len(pages)-maxPages):], record)
+		}
+	}
+	checkpoints, err := e.fleet.ReadCheckpoints(ctx, heldStream{Reader: e.log, name: stream, records: pages})
+	if err != nil {
+		return nil, err
+	}
+	return e.checkpointsBefore(ctx, checkpoints[e.stream.Node], after)
+}
+
+// findWindow returns a part of the log that ends before the span, as near to it as can be found.
+// $all cannot be bisected, so this takes the positions from streams that can.
+func (e *explainer) findWindow(ctx context.Context) (from, through eventlog.Position, err error) {
+	streams := []string{e.fleet.Flow.Projection().Target}
+	for _, entry := range e.flow.Routes.Given() {
+		if !entry.Prefix && !slices.Contains(streams, entry.Stream) {
+			streams = append(streams, entry.Stream)
+		}
+	}
+	through, err = e.lastWhere(ctx, streams, func(record eventlog.Record) bool {
+		return e.span.From.compare(record.Position, record.Created) > 0
+	})
+	if err != nil {
+		return from, through, err
+	}
+	lookBack := uint64(lookBackBytes * (1 + e.nodes/100))
+	from, err = e.lastWhere(ctx, streams, func(record eventlog.Record) bool { return record.Position.Commit+lookBack <= through.Commit })
+	return from, through, err
+}
+
+// lastWhere returns the furthest position of a record of the streams that passes a test, which only earlier records do.
+func (e *explainer) lastWhere(ctx context.Context, streams []string, test func(eventlog.Record) bool) (eventlog.Position, error) {
+	var furthest eventlog.Position
+	for _, stream := range streams {
+		last, found, err := eventlog.Last(ctx, e.log, stream)
+		if err != nil || !found {
+			continue // A stream that cannot be read only makes the search longer.
+		}
+		err = bisect(last.Revision+1, func(revision uint64) (bool, error) {
+			record, found, err := eventlog.First(e.log.Read(ctx, stream, eventlog.Range{From: revision, Backwards: true, Limit: 1}))
+			passes := !found || test(record)
+			if passes && record.Position.After(furthest) {
+				furthest = record.Position
+			}
+			return passes, err
+		})
+		if err != nil {
+			return furthest, fmt.Errorf("reading %q: %w", stream, err)
+		}
+	}
+	return furthest, nil
+}
+
+// heldStream shows some records as all that a stream holds, to a reader that goes backwards from its end.
+type heldStream struct {
+	eventlog.Reader
+	name    string
+	records []eventlog.Record
+}
+
+func (h heldStream) Read(_ context.Context, stream string, _ eventlog.Range) iter.Seq2[eventlog.Record, error] {
+	return func(yield func(eventlog.Record, error) bool) {
+		for _, record := range slices.Backward(h.records) {
+			if stream != h.name || !yield(record, nil) {
+				return
+			}
+		}
+	}
+}
