@@ -126,5 +126,6 @@ func TestAReplayCountsRepeatsWriteOffsAndCorrections(t *testing.T) {
 1 repeat not counted: the key had been staged or released already
 1 proposal written off by --lost-after
 1 event of corrections counted
+records with no stream, routed by their type alone: 6
 `, summary.String())
 }

@@ -66,11 +66,12 @@ func (s *stretch) foldFrom(checkpoint pipe.Checkpoint) {
 	s.goesBack = true
 }
 
-// checkpoint returns the furthest that a service with these settings has written for the node.
+// checkpoint returns the furthest that a service with these settings has written for the node, since its last output.
 func (s *stretch) checkpoint() (furthest pipe.Checkpoint, found bool) {
 	for _, checkpoint := range s.verifier.checkpoints[s.stream.Node] {
 		isOwn := checkpoint.Fingerprint == s.stream.Fingerprint && !checkpoint.Dormant
-		if isOwn && (!found || checkpoint.Cursor.Position.After(furthest.Cursor.Position)) {
+		knowsLast := s.last == nil || checkpoint.NextOutput > s.last.Revision
+		if isOwn && knowsLast && (!found || checkpoint.Cursor.Position.After(furthest.Cursor.Position)) {
 			furthest = checkpoint
 			found = true
 		}

@@ -6,11 +6,13 @@ import (
 	"iter"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/flowtest"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
@@ -62,7 +64,11 @@ func TestVerifyReadsUpstreamOnceForAFleet(t *testing.T) {
 		w.serve(own)
 		w.block("b")
 		w.block("a", "c")
-		w.serveWith(supervisor.Config{Fleet: fleet})
+		service, stop := w.start(supervisor.Config{Fleet: fleet})
+		require.Eventually(t, func() bool {
+			return service.Status().State == supervisor.Running && len(w.Records(own.OutputStream)) == 3
+		}, flowtest.Patience, time.Millisecond)
+		stop()
 
 		// b owes nothing before it began. c has outputs from before that, by a process of its own.
 		result, verified, readings := w.verifyFleet(fleet)

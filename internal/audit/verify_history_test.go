@@ -41,7 +41,9 @@ func TestVerifyFollowsTakeovers(t *testing.T) {
 		result := w.verify(wider)
 		assert.EqualValues(t, 2, result.Nodes[0].Verified)
 		assert.False(t, result.OK())
-		assert.Contains(t, result.String(), "no service with these routes and this rule")
+		assert.Contains(t, result.String(), "the newest outputs were written under other routes")
+		w.Play("P")
+		assert.Contains(t, w.verify(wider).String(), "no service with these routes and this rule")
 	})
 }
 

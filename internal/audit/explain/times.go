@@ -15,7 +15,7 @@ const timeExamples = `write it like "2027-01-02 14:30", "14:30 UTC", "yesterday 
 var (
 	unixTime = regexp.MustCompile(`^(\d{10})(?:\.(\d{1,9})|(\d{3}|\d{6}|\d{9}))?$`)
 	amount   = regexp.MustCompile(`^(\d+(?:\.\d+)?|an? )\s*([a-z]+),?\s*(?:and )?`)
-	clock    = regexp.MustCompile(`(?i)(?:^|[ T_])(?:at )?(\d{1,2}(?::\d\d){1,2}(?:[.,]\d+)?(?: ?[ap]m)?|\d{1,2} ?[ap]m|noon|midnight)`)
+	clock    = regexp.MustCompile(`(?i)(?:^|[ T_])(?:at )?(\d{1,2}(?::\d\d){1,2}(?:[.,]\d+)?(?: ?[ap]m\b)?|\d{1,2} ?[ap]m\b|noon|midnight)`)
 	offset   = regexp.MustCompile(`^(?i:utc|gmt)?([+-])(\d{1,2}):?(\d\d)?$`)
 	// dayAndMonth is a date that begins with both, in either order.
 	dayAndMonth = regexp.MustCompile(`^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4})$`)
