@@ -227,8 +227,9 @@ func showsAFleetAndOpensANodeByLink(browser context.Context, t *testing.T) {
 	behind := startProxy(t, w.service.url)
 
 	tab := openTab(browser, t, behind.url)
-	tab.reads("#flow", "1 parked, 1 stuck")
+	tab.reads("#flow", "1\u00a0parked, 1\u00a0stuck")
 	tab.reads("#nodes :is(.id, .dot)", "parked|Parked|"+oddNode+"|Stuck|a fine one|Tensed")
+	tab.mentions("#events", "parked · ")
 	tab.isLegible()
 	tab.value(`(search.value = "&B=", search.dispatchEvent(new Event("input")))`)
 	tab.reads("#nodes .id", oddNode)

@@ -76,17 +76,20 @@ func (h *History) Changed(status supervisor.Status) {
 func (h *History) NodeChanged(summary supervisor.NodeSummary) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	event := Event{At: time.Now(), Node: summary.Node, State: string(summary.State), Cause: summary.Cause}
+	if summary.Stuck && summary.State != supervisor.Parked {
+		event.State = string(supervisor.NoticeStuck)
+	}
+	h.fleet.list(event)
+
 	t, isKept := h.nodes.Peek(summary.Node)
 	if !isKept {
 		return
 	}
-	event := Event{At: time.Now(), State: string(summary.State), Cause: summary.Cause}
+	t.list(event)
 	if !isMeasuring(summary.State) {
 		t.interrupt()
-	} else if summary.Stuck {
-		event.State = string(supervisor.NoticeStuck)
 	}
-	t.list(event)
 }
 
 // Reported implements [supervisor.Watcher].
@@ -200,6 +203,7 @@ func (h *History) sample(service Service, node string, t *track) (status supervi
 	case !isServed:
 		h.nodes.Remove(node)
 	case t.version != versionBefore:
+		// The track knows something newer.
 	case status.Counted && isMeasuring(status.State):
 		t.measure(time.Now(), status.InTransit, false)
 	default:

@@ -45,8 +45,10 @@ type Counts struct {
 type Event struct {
 	At    time.Time  `json:"at"`
 	Input feed.Input `json:"input,omitzero"`
-	State string     `json:"state,omitempty"`
-	Cause string     `json:"cause,omitempty"`
+	// Node is empty if the state is that of the process.
+	Node  string `json:"node,omitempty"`
+	State string `json:"state,omitempty"`
+	Cause string `json:"cause,omitempty"`
 }
 
 type span struct {

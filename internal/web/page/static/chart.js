@@ -1,7 +1,7 @@
 // The chart of the count. It draws the spans that the service measured, and shades the rest as gaps.
 
 import { byId, setText, showList } from "./dom.js";
-import { compact, duration } from "./format.js";
+import { compact } from "./format.js";
 
 const WINDOW_MS = 30_000;
 // The last measurement is always a moment old, which is no gap.
@@ -72,11 +72,11 @@ function showLabels(counts, { left, bottom, x, y }) {
   });
 }
 
-function keptNote(view) {
+function keptNote(view, viewAgeMs) {
   if (view.status.fleet) return "The sum over all nodes, read every second";
-  if (view.keptMillis >= WINDOW_MS) return "";
-  const seconds = Math.max(1, view.keptMillis / 1000);
-  return `The service began to keep this node's past ${duration(seconds)} ago`;
+  const keptMs = view.keptMillis + viewAgeMs;
+  if (keptMs >= WINDOW_MS) return "";
+  return `Kept for ${Math.ceil(keptMs / 1000)} s, since the service started or this node was opened`;
 }
 
 // showChart takes the last view, or null, and how long ago that came.
@@ -99,5 +99,5 @@ export function showChart(view, viewAgeMs) {
   draw("chart-marks", tensed.map((span) => `M${x(span.from)} ${y(span.low)}h0`).join(""));
   showLabels(counts, scale);
   byId("mark-legend").hidden = Boolean(view?.status.fleet);
-  setText(byId("kept"), view ? keptNote(view) : "");
+  setText(byId("kept"), view ? keptNote(view, viewAgeMs) : "");
 }

@@ -25,8 +25,12 @@ function remarks(input) {
   return parts;
 }
 
-function rowsOf({ at, input, state, cause }) {
-  if (!input) return [{ tone: toneOf(state), texts: [clock(at), state, cause ?? "", ""] }];
+function stateRow({ at, node, state, cause }) {
+  const subject = node ?? "the service";
+  return { tone: toneOf(state), texts: [clock(at), state, cause ? `${subject} · ${cause}` : subject, ""] };
+}
+
+function inputRows({ at, input }) {
   const kind = KINDS[input.kind] ?? { name: input.kind };
   const origin = `${input.revision}@${input.stream}`;
   const count = number(input.inTransit);
@@ -45,5 +49,6 @@ hold.addEventListener("click", () => hold.setAttribute("aria-pressed", String(!i
 
 export function showEvents(events) {
   if (isHeld()) return;
-  showRows(byId("events"), events.flatMap(rowsOf).reverse().slice(0, MAX_ROWS), createRow);
+  const rows = events.flatMap((event) => (event.input ? inputRows(event) : stateRow(event)));
+  showRows(byId("events"), rows.reverse().slice(0, MAX_ROWS), createRow);
 }

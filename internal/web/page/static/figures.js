@@ -2,7 +2,7 @@
 
 import { byId, setText } from "./dom.js";
 import { UNKNOWN, ago, compact, duration, number } from "./format.js";
-import { hasCount } from "./states.js";
+import { hasCount, isReading } from "./states.js";
 
 const RATE_WINDOW_MS = 3000;
 const MIN_RATE_WINDOW_MS = 500;
@@ -37,5 +37,5 @@ export function showFigures(view) {
   setText(byId("in-transit"), hasCount(status) ? number(status.inTransit) : UNKNOWN);
   setText(byId("last-tensed"), lastTensed(view));
   setText(byId("lag"), status.lagSeconds === null ? "unknown" : duration(status.lagSeconds));
-  setText(byId("rate"), inputRate(status));
+  setText(byId("rate"), isReading(status) ? inputRate(status) : UNKNOWN);
 }

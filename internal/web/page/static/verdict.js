@@ -4,6 +4,8 @@ import { byId, create, setText, setTone, showList } from "./dom.js";
 import { counted, number } from "./format.js";
 import { condition, hasCount, isReading } from "./states.js";
 
+const ONLY_SHARD = "0/1";
+
 function whyInTransit(status) {
   const sentences = [`Not tensed, because ${counted(status.inTransit, "staged proposal")} ${status.inTransit === 1 ? "has" : "have"} not been released.`];
   if (status.passedBy > status.unansweredPulls) {
@@ -47,19 +49,19 @@ function countVerdict(status) {
   }
 }
 
-function fleetVerdict({ fleet }) {
+function fleetVerdict({ fleet, state }) {
   const nodes = counted(fleet.nodes, "node");
-  const meaning = fleet.shard && fleet.shard !== "0/1" ? `${nodes} in shard ${fleet.shard}.` : `${nodes} in the fleet.`;
+  const meaning = fleet.shard !== ONLY_SHARD ? `${nodes} in shard ${fleet.shard}.` : `${nodes} in the fleet.`;
   const troubles = [];
-  if (fleet.parked > 0) troubles.push(`${number(fleet.parked)} parked`);
-  if (fleet.stuck > 0) troubles.push(`${number(fleet.stuck)} stuck`);
+  if (fleet.parked > 0) troubles.push(`${number(fleet.parked)}\u00a0parked`);
+  if (fleet.stuck > 0) troubles.push(`${number(fleet.stuck)}\u00a0stuck`);
   if (troubles.length > 0) {
     return { word: troubles.join(", "), tone: "bad", meaning, why: "Parked and stuck nodes are not tensed. Open one below for its remedy." };
   }
-  if (fleet.nodes === 0) return { word: "No nodes", meaning, why: "A node appears with the first event in a stream of its own." };
-  if (fleet.catchingUp > 0) {
-    return { word: `${number(fleet.catchingUp)} catching up`, tone: "warn", meaning, why: "A node gets no output for a new pull until it has read its backlog." };
+  if (state === "catching-up" || fleet.catchingUp > 0) {
+    return { word: "Catching up", tone: "warn", meaning, why: "A node gets no output for a new pull until it has read its backlog." };
   }
+  if (fleet.nodes === 0) return { word: "No nodes", meaning, why: "A node appears with the first event in a stream of its own." };
   return { word: "All running", tone: "good", meaning, why: "No node is parked or stuck." };
 }
 
@@ -78,14 +80,21 @@ function verdictOf(status, failure) {
   return countVerdict(status);
 }
 
+function showStuckKeys(status) {
+  const isStuckNode = Boolean(status?.stuck) && !status.fleet && hasCount(status);
+  byId("keys").hidden = !isStuckNode;
+  if (!isStuckNode) return;
+  const keys = status.inTransitKeys ?? [];
+  const noKeys = "Which proposals are in transit is not known: they have no keys, or a release did not name its own.";
+  setText(byId("keys-label"), keys.length > 0 ? "Keys of the oldest in transit:" : noKeys);
+  showList(byId("key-list"), keys, () => create("li"), setText);
+}
+
 export function showVerdict(status, failure) {
   const verdict = verdictOf(status, failure);
   setText(byId("flow"), verdict.word);
   setTone(byId("flow"), verdict.tone);
   setText(byId("meaning"), verdict.meaning);
   setText(byId("why"), verdict.why);
-
-  const keys = status?.stuck && hasCount(status) ? (status.inTransitKeys ?? []) : [];
-  byId("keys").hidden = keys.length === 0;
-  showList(byId("key-list"), keys, () => create("li"), setText);
+  showStuckKeys(status);
 }
