@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
-// MaxConnections is how many connections stay open, besides those that stream /events.
-const MaxConnections = 256
+// maxConnections is how many connections stay open, besides those that stream /events.
+const maxConnections = 256
 
 // connections makes room for a new connection by closing the one that was used longest ago.
 //
@@ -22,7 +22,7 @@ type connections struct {
 }
 
 func newConnections() *connections {
-	open, _ := simplelru.NewLRU[net.Conn, struct{}](MaxConnections, nil) // It fails only for a size below 1.
+	open, _ := simplelru.NewLRU[net.Conn, struct{}](maxConnections, nil) // It fails only for a size below 1.
 	return &connections{open: open}
 }
 
@@ -41,7 +41,7 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 func (c *connections) admit(conn net.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open.Len() == MaxConnections {
+	if c.open.Len() == maxConnections {
 		oldest, _, _ := c.open.RemoveOldest()
 		_ = oldest.Close() // Its client may have closed it already.
 	}

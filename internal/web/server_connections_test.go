@@ -11,11 +11,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/detecting-tension/detecting-tension/internal/web"
 )
 
 func TestIdleAndSlowClientsMakeRoomForProbesAndLeaveStreamsAlone(t *testing.T) {
+	const documentedLimit = 256
 	for name, sent := range map[string]string{
 		"silent":      "",
 		"idle":        "GET /livez HTTP/1.1\r\nHost: a\r\n\r\n",
@@ -27,7 +26,7 @@ func TestIdleAndSlowClientsMakeRoomForProbesAndLeaveStreamsAlone(t *testing.T) {
 			stream := s.open("GET", "/events", "")
 			defer stream.Body.Close()
 			var clients []net.Conn
-			for range 2 * web.MaxConnections {
+			for range 2 * documentedLimit {
 				conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(s.url, "http://"))
 				require.NoError(t, err)
 				defer conn.Close()
@@ -47,13 +46,13 @@ func TestIdleAndSlowClientsMakeRoomForProbesAndLeaveStreamsAlone(t *testing.T) {
 					closed <- !os.IsTimeout(err)
 				}()
 			}
-			for range len(clients) - web.MaxConnections {
+			for range len(clients) - documentedLimit {
 				assert.True(t, <-closed)
 			}
 			for _, conn := range clients {
 				_ = conn.Close()
 			}
-			for range web.MaxConnections {
+			for range documentedLimit {
 				<-closed
 			}
 

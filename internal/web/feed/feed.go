@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// MaxClients is how many may listen at once.
-	MaxClients = 128
+	// maxClients is how many may listen at once.
+	maxClients = 128
 	// maxBehind is how many events a queue holds.
 	maxBehind = 1 << 14
 	// maxQueuedBytes is shared evenly among the queues.
@@ -102,7 +102,7 @@ type cursor struct {
 func (f *Feed) join(node string, newest uint64, status StatusFunc) *cursor {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.clients == MaxClients {
+	if f.clients == maxClients {
 		return nil
 	}
 	if f.queues[node] == nil {

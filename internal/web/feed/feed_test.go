@@ -114,7 +114,7 @@ func TestNewestSkipsAhead(t *testing.T) {
 func TestClientsAreCapped(t *testing.T) {
 	_, listen := serve(t)
 	var last listener
-	for range MaxClients {
+	for range maxClients {
 		last = listen("")
 		require.Equal(t, http.StatusOK, last.StatusCode)
 	}

@@ -33,7 +33,7 @@ func (f *Feed) Serve(w http.ResponseWriter, r *http.Request, node string, status
 	cursor := f.join(node, newest, status)
 	if cursor == nil {
 		w.Header().Set("Retry-After", "5")
-		http.Error(w, fmt.Sprintf("%d clients are listening already", MaxClients), http.StatusServiceUnavailable)
+		http.Error(w, fmt.Sprintf("%d clients are listening already", maxClients), http.StatusServiceUnavailable)
 		return
 	}
 	defer f.leave(cursor)

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// MaxNodes is how many nodes have a history: at first any, and then those that were viewed last.
-	MaxNodes       = 64
+	// maxNodes is how many nodes have a history: at first any, and then those that were viewed last.
+	maxNodes       = 64
 	sampleInterval = time.Second
 	// wholeFleet names the track of the sum over a fleet's nodes.
 	wholeFleet = ""
@@ -48,7 +48,7 @@ type History struct {
 
 // New returns an empty history.
 func New() *History {
-	nodes, _ := simplelru.NewLRU[string, *track](MaxNodes, nil) // It fails only for a size below 1.
+	nodes, _ := simplelru.NewLRU[string, *track](maxNodes, nil) // It fails only for a size below 1.
 	return &History{fleet: &track{began: time.Now()}, nodes: nodes}
 }
 
@@ -157,8 +157,8 @@ func (h *History) sampleAll(service Service) {
 	if status.Fleet != nil {
 		served = status.Fleet.Nodes
 	}
-	if len(h.kept()) < min(served, MaxNodes) {
-		nodes, _ := service.Nodes("", MaxNodes)
+	if len(h.kept()) < min(served, maxNodes) {
+		nodes, _ := service.Nodes("", maxNodes)
 		h.fill(nodes)
 	}
 	for node, t := range h.kept() {
@@ -171,7 +171,7 @@ func (h *History) fill(nodes []supervisor.NodeSummary) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, summary := range nodes {
-		if h.nodes.Len() < MaxNodes {
+		if h.nodes.Len() < maxNodes {
 			h.keep(summary.Node)
 		}
 	}

@@ -144,6 +144,6 @@ func TestANodeThatIsViewedTakesThePlaceOfOneThatIsNot(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		assert.Equal(t, []string{"10000-0: 0..0, then 0"}, f.spans("0"))
 		assert.Equal(t, []string{"5000-0: 0..0, then 0"}, f.spans("9999"))
-		assert.Len(t, f.history.kept(), MaxNodes)
+		assert.Len(t, f.history.kept(), maxNodes)
 	})
 }

@@ -35,7 +35,7 @@ function show() {
   showVerdict(present?.status, failure);
   showFigures(present);
   showFleet(isFleet, present, nodeList);
-  showChart(view, performance.now() - viewAt);
+  showChart(view, failure ? performance.now() - viewAt : 0);
   showStages(present?.status);
   showEvents(view?.events ?? []);
 }
