@@ -7,10 +7,12 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/detecting-tension/detecting-tension/internal/audit"
 	"github.com/detecting-tension/detecting-tension/internal/audit/bar"
+	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
@@ -54,6 +56,9 @@ func (c replayCommand) Run(ctx context.Context, app *app) error {
 		return fmt.Errorf("interrupted after %d events", summary.Events)
 	case err == nil:
 		fmt.Fprint(app.stderr, summary)
+		if slices.ContainsFunc(summary.Hints, survey.IsLikely) {
+			return errFinding
+		}
 	}
 	return err
 }

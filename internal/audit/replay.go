@@ -181,5 +181,6 @@ func (s Summary) String() string {
 			fmt.Fprintf(&text, "hint: %v\n", hint.Problem)
 		}
 	}
+	text.WriteString(survey.ExtraRoutes(s.Hints))
 	return text.String()
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"sync"
 
-	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
+	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
-// startHints looks for a wrong stream name or node id beside the pipeline, until stopped.
-func (s *Supervisor) startHints(ctx context.Context, log eventlog.AllReader) (stop func()) {
+// startHints looks for a wrong stream, type, path or node id beside the pipeline, until stopped.
+func (s *Supervisor) startHints(ctx context.Context, log survey.Store) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() { s.hints.Run(ctx, log, s.tracker) })
@@ -22,9 +22,15 @@ func (s *Supervisor) startHints(ctx context.Context, log eventlog.AllReader) (st
 // Counted implements [survey.Service].
 func (t *tracker) Counted() (counts survey.Counts, caughtUp bool) {
 	status := t.Status()
-	counts.Staged = max(status.Staged, status.Totals.Staged)
-	counts.Released = max(status.Released, status.Totals.Released)
-	counts.Pulled = status.Totals.Pulled > 0 || status.LastTensed != nil || status.UnansweredPulls > 0
+	counts = survey.Counts{
+		Staged:          max(status.Staged, status.Totals.Staged),
+		Released:        max(status.Released, status.Totals.Released),
+		Pulled:          status.Totals.Pulled > 0 || status.LastTensed != nil || status.UnansweredPulls > 0,
+		UnansweredPulls: status.UnansweredPulls,
+	}
+	if status.Fleet != nil {
+		counts.Nodes = status.Fleet.Nodes
+	}
 	return counts, status.State == Running || status.State == Degraded
 }
 
@@ -40,4 +46,11 @@ func (t *tracker) Withdrawn(hint error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.post(noticeKey{kind: NoticeRoutes, subject: hint.Error()}, nil)
+}
+
+// CountNotice returns the notice that a running service gives for a count that is stuck or in debt. Its Kind is empty for any other.
+func CountNotice(status pipe.NodeStatus) Notice {
+	var node nodeRecord
+	node.update(status)
+	return Notice{Kind: node.noticeKind(), Node: status.Stream.Node, Explanation: node.explanation()}
 }

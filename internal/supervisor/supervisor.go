@@ -172,7 +172,7 @@ func (s *Supervisor) connect(ctx context.Context, do work) error {
 		return err
 	}
 	s.tracker.opened()
-	if source.ReadsAll() && s.config.Fleet.IsSingle() {
+	if source.ReadsAll() {
 		stopHints := s.startHints(ctx, log)
 		defer stopHints()
 	}

@@ -2,7 +2,6 @@
 package check
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,13 +9,17 @@ import (
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
-// answerWait is how long the store has for one step of a check.
-const answerWait = 5 * time.Second
+const (
+	// stepTimeout is how long the store has for a step that takes a call or two, and surveyTimeout for the survey.
+	stepTimeout   = 5 * time.Second
+	surveyTimeout = time.Minute
+)
 
 // Grade is the outcome of one step of a check.
 type Grade string
@@ -28,140 +31,105 @@ const (
 	Failed Grade = "FAIL"
 )
 
-// Step is one line of a check.
+// Step is one line of a check. One that continues the line before has only a Detail.
 type Step struct {
 	Grade   Grade
 	Subject string
 	Detail  string
+	// Settings are lines for the settings file, which follow the step.
+	Settings string
 }
 
-func (s Step) String() string { return fmt.Sprintf("%-4s  %-11s  %s", s.Grade, s.Subject, s.Detail) }
+func (s Step) String() string {
+	return strings.TrimSuffix(fmt.Sprintf("%-4s  %-11s  %s\n%s", s.Grade, s.Subject, s.Detail, s.Settings), "\n")
+}
 
-// Checker tries a service's settings against its store.
-type Checker struct {
+func stepf(grade Grade, subject, format string, args ...any) Step {
+	return Step{Grade: grade, Subject: subject, Detail: fmt.Sprintf(format, args...)}
+}
+
+// Config is the service's settings, and how much a check may read.
+type Config struct {
 	Dial     eventlog.Dialer
-	Flow     pipe.Flow
+	Fleet    pipe.Fleet
+	Start    pipe.StartAt
 	Junction junction.Mode
 	// Recent is how many of the newest events to hold the routes against.
 	Recent int
+	// CountFor is how long upstream is read, to bring the counts up to date.
+	CountFor time.Duration
 }
 
-// checking is a check under way.
-type checking struct {
-	Checker
-	log      eventlog.Log
-	readsAll bool
-	counts   survey.Counts
+// checker is a check under way.
+type checker struct {
+	config Config
+	tell   func(Step)
+	failed bool
+
+	log    eventlog.Log
+	source *junction.Source
 }
 
-// Check tells of each step as it is done, and reports whether none failed.
-func (c Checker) Check(ctx context.Context, tell func(Step)) bool {
-	run, ok := &checking{Checker: c}, true
-	step := func(subject string, try func(context.Context) (Grade, string, error)) bool {
-		bounded, cancel := context.WithTimeout(ctx, answerWait)
-		defer cancel()
-		grade, detail, err := try(bounded)
-		if err != nil {
-			grade, detail = Failed, err.Error()
+// Run tells of each step as it is done, and reports whether none failed.
+func Run(ctx context.Context, config Config, tell func(Step)) bool {
+	c := &checker{config: config}
+	c.tell = func(step Step) {
+		c.failed = c.failed || step.Grade == Failed
+		if ctx.Err() == nil {
+			tell(step)
 		}
-		if ok = ok && grade != Failed; ctx.Err() == nil {
-			tell(Step{grade, subject, detail})
-		}
-		return err == nil
 	}
-	if !step("connection", run.connect) {
+	if !c.try(ctx, "connection", c.connect) {
 		return false
 	}
-	defer run.log.Close() //nolint:errcheck // Nothing was written.
-	if !step("upstream", run.upstream) {
+	defer c.log.Close() //nolint:errcheck // Nothing was written.
+	if !c.try(ctx, "upstream", c.openUpstream) {
 		return false
 	}
-	step("output", run.output)
-	step("checkpoints", run.checkpoints)
-	if c.Junction == junction.Projection {
-		step("projection", run.projection)
+	counts := c.checkNodes(ctx)
+	c.try(ctx, "checkpoints", c.checkCheckpoints)
+	if config.Junction == junction.Projection {
+		c.try(ctx, "projection", c.checkProjection)
 	}
-	if !run.readsAll {
-		return ok
-	}
-	seen, err := survey.Recent(ctx, run.log, c.Flow.Routes, c.Recent)
+	c.checkLeftovers(ctx)
+	c.checkRoutes(ctx, counts)
+	return !c.failed
+}
+
+// try tells the outcome of a short step, and reports whether it gave no error.
+func (c *checker) try(ctx context.Context, subject string, step func(context.Context) (Grade, string, error)) bool {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	grade, detail, err := step(ctx)
 	if err != nil {
-		tell(Step{Failed, "routes", err.Error()})
+		c.fail(subject, err)
 		return false
 	}
-	tell(Step{Passed, "routes", "matches among the store's last " + count(uint64(seen.Events), "event") + ":"})
-	for _, route := range seen.Routes {
-		tell(Step{Detail: fmt.Sprintf("%6d  %s", route.Matched, describe(route.Entry))})
-	}
-	for _, hint := range seen.Hints(run.counts) {
-		grade := Noted
-		if hint.Likely {
-			grade, ok = Failed, false
-		}
-		tell(Step{grade, "hint", hint.Problem.Error()})
-	}
-	return ok
+	c.tell(Step{Grade: grade, Subject: subject, Detail: detail})
+	return true
 }
 
-func describe(entry junction.Entry) string {
-	text := entry.Type + " in " + entry.Stream
-	if entry.Prefix {
-		text += "*"
-	}
-	for _, condition := range entry.Where {
-		text += fmt.Sprintf(" where %s is %q", strings.Join(condition.Path, "."), condition.Equals)
-	}
-	return text
-}
+func (c *checker) fail(subject string, err error) { c.tell(stepf(Failed, subject, "%v", err)) }
 
-func (c *checking) connect(ctx context.Context) (_ Grade, _ string, err error) {
-	c.log, err = c.Dial(ctx)
+func (c *checker) connect(ctx context.Context) (_ Grade, _ string, err error) {
+	c.log, err = c.config.Dial(ctx)
 	return Passed, "the store answers", err
 }
 
-func (c *checking) upstream(ctx context.Context) (Grade, string, error) {
-	source, err := junction.New(c.Flow.Routes, c.Junction, c.Flow.Projection(), nil).Open(ctx, c.log)
+func (c *checker) openUpstream(ctx context.Context) (_ Grade, _ string, err error) {
+	flow := c.config.Fleet.Flow
+	c.source, err = junction.New(flow.Routes, c.config.Junction, flow.Projection(), func(junction.Report) {}).Open(ctx, c.log)
 	if err != nil {
 		return Failed, "", err
 	}
-	if c.readsAll = source.ReadsAll(); c.readsAll {
+	if c.source.ReadsAll() {
 		return Passed, "this account may read $all", nil
 	}
-	_, _, err = eventlog.Last(ctx, c.log, c.Flow.Projection().Target)
-	return Noted, "this account may not read $all, so the service goes without the guard, failover and true lag, and no route's matches can be counted here", err
+	return Noted, "this account may not read $all, so the service goes without the guard, failover and true lag, and only the streams that a route names in full are tried here", nil
 }
 
-func (c *checking) output(ctx context.Context) (Grade, string, error) {
-	fleet := pipe.Fleet{Flow: c.Flow}
-	stream := c.Flow.Output()
-	starts, err := pipe.ReadStarts(ctx, c.log)
-	if err != nil {
-		return Failed, "", err
-	}
-	checkpoints, err := fleet.ReadCheckpoints(ctx, c.log)
-	if err != nil {
-		return Failed, "", err
-	}
-	found, err := fleet.Inspect(ctx, c.log, stream.Node, starts, checkpoints)
-	if err != nil {
-		return Failed, "", err
-	}
-	c.counts = survey.Counts{Staged: found.From.Count.Staged, Released: found.From.Count.Released, Pulled: found.Tail.Last != nil}
-	next, err := c.log.Next(ctx, stream.Name)
-	if errors.Is(err, eventlog.ErrDenied) {
-		err = eventlog.Problemf("give this account the right to write it", "output stream %q: %w", stream.Name, eventlog.ErrDenied)
-	}
-	switch last := cmp.Or(found.Tail.Last, found.Tail.LastStray); {
-	case next == 0:
-		return Passed, fmt.Sprintf("%q is empty, and will get every output that the history owes", stream.Name), err
-	case last != nil && last.Fingerprint != stream.Fingerprint:
-		return Noted, fmt.Sprintf("%q was last written under other routes, another rule or by another program; the service will take it over", stream.Name), err
-	}
-	return Passed, fmt.Sprintf("%q has had %s, and can be written", stream.Name, count(next, "output")), err
-}
-
-func (c *checking) checkpoints(ctx context.Context) (Grade, string, error) {
-	stream := c.Flow.CheckpointStream()
+func (c *checker) checkCheckpoints(ctx context.Context) (Grade, string, error) {
+	stream := c.config.Fleet.CheckpointStream()
 	_, err := c.log.Next(ctx, stream)
 	if errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned) {
 		return Noted, fmt.Sprintf("%q cannot be written, so a restart reads on from the last output: %v", stream, err), nil
@@ -169,22 +137,52 @@ func (c *checking) checkpoints(ctx context.Context) (Grade, string, error) {
 	return Passed, fmt.Sprintf("%q can be written", stream), err
 }
 
-func (c *checking) projection(ctx context.Context) (Grade, string, error) {
-	finding, err := c.Flow.Projection().Inspect(ctx, c.log)
-	switch {
-	case err != nil:
-		return Failed, "", err
-	case finding.Running():
-		return Passed, fmt.Sprintf("%q is running", finding.Name), nil
-	// By default only $admins may read $all, and they may manage projections too.
-	case c.readsAll && (finding.Missing() || finding.Stopped() && !strings.Contains(finding.Status, "Enabled")):
-		return Passed, fmt.Sprintf("the server has projections, and the service will start %q", finding.Name), nil
+func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	table := c.config.Fleet.Flow.Routes
+	seen, err := survey.Recent(ctx, c.log, table, c.config.Recent)
+	if err != nil {
+		c.fail("routes", err)
+		return
 	}
-	return Failed, "", finding.Trouble()
+	c.tell(stepf(Passed, "routes", "matches among %s:", counted(seen.Events, "recent event")))
+	for _, route := range seen.Routes {
+		c.tell(stepf("", "", "%6d  %s", route.Matched, describe(route.Entry)))
+	}
+
+	hints := seen.Hints(counts)
+	for _, hint := range hints {
+		grade := Noted
+		if hint.Likely {
+			grade = Failed
+		}
+		c.tell(stepf(grade, "hint", "%v", hint.Problem))
+	}
+	if routes := survey.ExtraRoutes(hints); routes != "" {
+		c.tell(Step{Detail: "these lines of the settings file would take those events:", Settings: routes})
+	}
+	if !c.failed && !counts.Pulled && !seen.Matched(input.ConsensusReached) {
+		c.tell(stepf(Noted, "hint", "no pull has been seen yet, so nothing shows that the routes are right; check again once upstream has events"))
+	}
 }
 
-// count writes a number with its noun.
-func count(n uint64, noun string) string {
+func describe(entry junction.Entry) string {
+	text := entry.Type + " in " + entry.Stream
+	if entry.Prefix {
+		text += "*"
+	}
+	if entry.Each != nil {
+		text += " for each of " + entry.Each.String()
+	}
+	for _, condition := range entry.Where {
+		text += fmt.Sprintf(" where %s is %q", condition.Path, condition.Equals)
+	}
+	return text
+}
+
+// counted writes a number with its noun.
+func counted[N int | uint64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}

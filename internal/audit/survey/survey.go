@@ -1,10 +1,10 @@
-// Package survey holds a table of routes against some events, to find the two
-// likeliest first mistakes: a wrong stream name, and a wrong node id.
+// Package survey holds a table of routes against some events, to find out why a
+// kind of input is never seen: a wrong stream, type, path or node id.
 package survey
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 
@@ -16,188 +16,255 @@ import (
 const (
 	// Events is how many make a survey, unless the user says otherwise.
 	Events = 10_000
-	// mostBytes ends a survey of large events early.
-	mostBytes = 64 << 20
-	// named is how many streams or ids a hint lists.
-	named = 5
-	// overdue is how many pulls a first proposal may wait before the node's id is in doubt.
-	overdue = 3
-	// ownStreams begins the names of every node's input stream and corrections, whose events have routed types.
+	// maxBytes ends the reading of large events early. A survey keeps none of them.
+	maxBytes = 64 << 20
+	// tailEvents is how many are read of a routed stream that has no recent event.
+	tailEvents = 100
+	// ownStreams begins the names of the service's input streams and corrections, whose events have routed types.
 	ownStreams = "detecting_tension_"
 )
+
+// Store is the part of a log engine that a survey reads.
+type Store interface {
+	eventlog.Reader
+	eventlog.AllReader
+}
 
 // Survey is what some events have shown.
 type Survey struct {
 	Events int
 	Routes []Route
-	node   string
-	// waited counts the pulls after the oldest Staged. backwards is events that come newest first.
-	waited, pulls int
-	backwards     bool
+
+	// node is empty for a fleet.
+	node  string
+	types *typeIndex
+	// ofStore is a survey of the store's present, whose events come newest first.
+	ofStore bool
+	// head is the position of the newest of them.
+	head  eventlog.Position
+	pulls int
+	// staged counts the Staged events among consecutive ones, and waited the pulls after the oldest of them.
+	staged, waited int
 }
 
 // Route is what they have shown of one route.
 type Route struct {
-	junction.Entry
+	Entry   junction.Entry
 	Matched int
-	// covered is an event of the route's type in its streams.
-	covered bool
-	// strays are unrouted streams with events that it would match, and siblings those that look like another node's.
-	strays, siblings names
-	// ids are what its events hold where it expects the node's id, at idPath.
-	ids    names
-	idPath string
+
+	// streamMet is set by any event in the route's streams, and covered by one of its type.
+	streamMet, covered bool
+	// keyed is set by a matching event that has the route's key.
+	keyed bool
+	// renamed are events in its streams whose type is a variant of its own, and unrouted those of any other type that no route takes.
+	renamed, unrouted sighting
+	// elsewhere are events that it would match in streams that no route reads, and siblings those in streams that look like another node's.
+	elsewhere, siblings sighting
+	bodies              bodies
+}
+
+// sighting is some events of one sort.
+type sighting struct {
+	events         int
+	streams, types names
+}
+
+func (s *sighting) add(record eventlog.Record) {
+	s.events++
+	s.streams.add(record.Stream)
+	s.types.add(record.Type)
 }
 
 // New returns a survey of no events, to which they are added oldest first.
 func New(table *junction.Table) *Survey {
-	s := &Survey{node: table.Node()}
+	s := &Survey{node: table.Node(), types: newTypeIndex(table.Given())}
 	for _, entry := range table.Given() {
 		s.Routes = append(s.Routes, Route{Entry: entry})
 	}
 	return s
 }
 
-// Recent surveys the newest events in the store.
-func Recent(ctx context.Context, log eventlog.AllReader, table *junction.Table, events int) (*Survey, error) {
-	s, size := New(table), 0
-	s.backwards = true
+// Recent surveys the newest events in the store, if the account may read $all. Other
+// programs may have written them all, so it also reads the end of each stream that a route names in full.
+func Recent(ctx context.Context, log Store, table *junction.Table, events int) (*Survey, error) {
+	s := New(table)
+	s.ofStore = true
+	size := 0
 	for record, err := range log.Recent(ctx, events) {
+		if errors.Is(err, eventlog.ErrDenied) {
+			break
+		}
 		if err != nil {
 			return nil, err
 		}
+		if s.Events == 0 {
+			s.head = record.Position
+		}
 		s.Add(record)
-		if size += record.Size(); size > mostBytes {
+		size += record.Size()
+		if size > maxBytes {
 			break
+		}
+	}
+	for i := range s.Routes {
+		route := &s.Routes[i]
+		if route.streamMet || route.Entry.Prefix || strings.Contains(route.Entry.Stream, placeholder) {
+			continue
+		}
+		if err := s.addTail(ctx, log, route.Entry.Stream); err != nil {
+			return nil, err
 		}
 	}
 	return s, nil
 }
 
-// Add takes one more event.
-func (s *Survey) Add(record eventlog.Record) {
-	s.Events++
-	covers := func(r Route) bool {
-		return r.Type == record.Type && (record.Stream == "" || r.Reads(record.Stream))
-	}
-	stray := !slices.ContainsFunc(s.Routes, covers) && !strings.HasPrefix(record.Stream, "$") && !strings.HasPrefix(record.Stream, ownStreams)
-	for i := range s.Routes {
-		route := &s.Routes[i]
-		if route.Type != record.Type {
-			continue
+// addTail adds older events. What came just after them is not known, so they say nothing of how long a proposal has waited.
+func (s *Survey) addTail(ctx context.Context, log eventlog.Reader, stream string) error {
+	size := 0
+	for record, err := range log.Read(ctx, stream, eventlog.Range{From: eventlog.End, Backwards: true, Limit: tailEvents}) {
+		if errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned) {
+			return nil
 		}
-		switch holds, _ := route.Test(record); {
-		case covers(*route) && holds:
-			s.match(route)
-			return
-		case covers(*route):
-			route.covered = true
-			for _, condition := range route.Where {
-				if id, ok := route.Found(record, condition.Path); ok && id != condition.Equals && strings.Contains(condition.Equals, s.node) {
-					route.idPath = strings.Join(condition.Path, ".")
-					route.ids.add(id)
-				}
-			}
-		case stray && holds && s.sibling(route, record.Stream):
-			route.siblings.add(record.Stream)
-		case stray && holds:
-			route.strays.add(record.Stream)
+		if err != nil {
+			return err
+		}
+		s.take(record)
+		size += record.Size()
+		if size > maxBytes/4 {
+			break
 		}
 	}
+	return nil
 }
 
-func (s *Survey) match(route *Route) {
-	switch route.Matched++; {
-	case route.Input == input.ConsensusReached:
-		if s.pulls++; !s.backwards && s.matched(input.LocalProposalStaged) {
+// Add takes the next event.
+func (s *Survey) Add(record eventlog.Record) {
+	switch s.take(record) {
+	case input.ConsensusReached:
+		s.pulls++
+		if !s.ofStore && s.staged > 0 {
 			s.waited++
 		}
-	case route.Input == input.LocalProposalStaged && s.backwards:
-		s.waited = s.pulls
+	case input.LocalProposalStaged:
+		s.staged++
+		if s.ofStore {
+			s.waited = s.pulls
+		}
 	}
 }
 
-// sibling reports whether the route would read the stream, given another node's id.
-func (s *Survey) sibling(route *Route, stream string) bool {
-	at := strings.LastIndex(route.Stream, s.node)
-	if at < 0 {
-		return false
+// take returns the kind of input that the event is, if it is one.
+func (s *Survey) take(record eventlog.Record) input.Kind {
+	s.Events++
+	if isInternal(record) {
+		return ""
 	}
-	rest, ok := strings.CutPrefix(stream, route.Stream[:at])
-	suffix := route.Stream[at+len(s.node):]
-	return ok && (strings.HasSuffix(rest, suffix) || route.Prefix && strings.Contains(rest, suffix))
-}
-
-func (s *Survey) matched(kind input.Kind) bool {
-	return slices.ContainsFunc(s.Routes, func(r Route) bool { return r.Input == kind && r.Matched > 0 })
-}
-
-// Hint is a setting that may be wrong, and explains why one kind of input is not seen.
-type Hint struct {
-	Problem error
-	Input   input.Kind
-	// Likely is false if a node that has not proposed yet would show the same.
-	Likely bool
-}
-
-// Counts is what a flow has counted.
-type Counts struct {
-	Staged, Released uint64
-	Pulled           bool
-}
-
-// Seen reports whether counts include an input of the kind.
-func Seen(counts Counts, kind input.Kind) bool {
-	return kind == input.LocalProposalStaged && counts.Staged > 0 ||
-		kind == input.LocalProposalAccepted && counts.Released > 0 ||
-		kind == input.ConsensusReached && counts.Pulled
-}
-
-// Hints returns those for the kinds of input that neither the survey nor the service's counts have.
-func (s *Survey) Hints(counts Counts) []Hint {
-	var hints []Hint
-	for _, route := range s.Routes {
-		if Seen(counts, route.Input) || s.matched(route.Input) {
+	var readers, covering []*Route
+	for i := range s.Routes {
+		route := &s.Routes[i]
+		// An event with no stream, which only a file has, is routed by its type alone.
+		if record.Stream != "" && !route.Entry.Reads(record.Stream) {
 			continue
 		}
-		hint := func(likely bool, problem error) {
-			if !slices.ContainsFunc(hints, func(h Hint) bool { return h.Problem.Error() == problem.Error() }) {
-				hints = append(hints, Hint{problem, route.Input, likely})
-			}
-		}
-		if streams := slices.Concat(route.strays, route.siblings); len(streams) > 0 && !route.covered {
-			hint(len(route.strays) > 0, eventlog.Problemf("unless they are another node's, check --staging-stream, --consensus-stream or the routes",
-				"%s events turn up only in streams that no route covers: %s", route.Type, streams))
-		}
-		if len(route.ids) > 0 {
-			// The oldest Staged may lie before the survey's events.
-			waited := s.waited
-			if counts.Staged > 0 && !s.matched(input.LocalProposalStaged) && s.backwards {
-				waited = s.pulls
-			}
-			hint(waited >= overdue, eventlog.Problemf("that is expected until one of this node's proposals is accepted; otherwise check --node",
-				"no %s event has the node's id %q in %s; the ids seen are %s", route.Type, s.node, route.idPath, route.ids))
+		route.streamMet = true
+		readers = append(readers, route)
+		if route.Entry.Type == record.Type {
+			route.covered = true
+			covering = append(covering, route)
 		}
 	}
-	return hints
+	if len(covering) > 0 {
+		return s.takeCovered(record, covering)
+	}
+	s.takeUncovered(record, readers)
+	return ""
 }
 
-// names are the first few in the alphabet, and one more to show that there are others.
-type names []string
+func isInternal(record eventlog.Record) bool {
+	return strings.HasPrefix(record.Stream, "$") || strings.HasPrefix(record.Type, "$") || strings.HasPrefix(record.Stream, ownStreams)
+}
 
-func (n *names) add(name string) {
-	if at, found := slices.BinarySearch(*n, name); !found && at <= named {
-		*n = slices.Insert(*n, at, strings.Clone(name))[:min(len(*n), named)+1]
+// takeCovered is for an event that has the stream and the type of some routes.
+func (s *Survey) takeCovered(record eventlog.Record, covering []*Route) input.Kind {
+	for _, route := range covering {
+		if holds, _ := route.Entry.Test(record); holds {
+			route.match(record, s.node)
+			return route.Entry.Input
+		}
+	}
+	// If one route finds its paths, the event is simply another node's. The routes for other shapes of body are not at fault.
+	fitting := slices.IndexFunc(covering, func(route *Route) bool { return hasPaths(&route.Entry, record) })
+	if fitting >= 0 {
+		covering = covering[fitting : fitting+1]
+	}
+	for _, route := range covering {
+		route.bodies.examine(&route.Entry, record, s.node)
+	}
+	return ""
+}
+
+func (r *Route) match(record eventlog.Record, node string) {
+	r.Matched++
+	if r.Entry.Key == nil || r.keyed {
+		return
+	}
+	_, r.keyed = r.Entry.Found(record, r.Entry.Key)
+	if !r.keyed {
+		r.bodies.examineKey(&r.Entry, record, node)
 	}
 }
 
-func (n names) String() string {
-	var quoted []string
-	for _, name := range n[:min(len(n), named)] {
-		quoted = append(quoted, fmt.Sprintf("%.200q", name))
+// takeUncovered is for an event whose stream or type keeps it from every route. readers are the routes that read its stream.
+func (s *Survey) takeUncovered(record eventlog.Record, readers []*Route) {
+	meant := s.types.meantBy(record.Type)
+	isRenamed := false
+	for _, route := range readers {
+		if route.Entry.Type != meant {
+			continue
+		}
+		isRenamed = true
+		// A variant that is older than an event of the route's own type is history.
+		if !route.covered {
+			route.renamed.add(record)
+			route.bodies.examine(&route.Entry, record, s.node)
+		}
 	}
-	if len(n) > named {
-		return strings.Join(quoted, ", ") + " and others"
+	if isRenamed {
+		return
 	}
-	return strings.Join(quoted, ", ")
+	if meant == "" {
+		for _, route := range readers {
+			route.unrouted.add(record)
+		}
+		return
+	}
+	for i := range s.Routes {
+		route := &s.Routes[i]
+		if route.Entry.Type != meant {
+			continue
+		}
+		if holds, _ := route.Entry.Test(record); !holds {
+			continue
+		}
+		if isSibling(&route.Entry, record.Stream, s.node) {
+			route.siblings.add(record)
+		} else {
+			route.elsewhere.add(record)
+		}
+	}
+}
+
+// anyRoute reports whether a route for the kind of input meets the test.
+func (s *Survey) anyRoute(kind input.Kind, test func(*Route) bool) bool {
+	for i := range s.Routes {
+		if s.Routes[i].Entry.Input == kind && test(&s.Routes[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+// Matched reports whether an event was an input of the kind.
+func (s *Survey) Matched(kind input.Kind) bool {
+	return s.anyRoute(kind, func(route *Route) bool { return route.Matched > 0 })
 }

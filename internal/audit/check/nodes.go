@@ -1,0 +1,226 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/pipe"
+)
+
+// This file finds where each node would go on, by the service's own recovery.
+
+const (
+	// maxInspected is how many nodes have their streams read. Each takes about five calls.
+	maxInspected = 1000
+	// parallelInspections is how many are read at once.
+	parallelInspections = 32
+)
+
+// node is what a check knows of one node.
+type node struct {
+	flow pipe.Flow
+	// fold is nil for a node that is refused, or whose count is not known.
+	fold *pipe.Fold
+	// begun is false for an id that upstream names, but that has no stream of its own.
+	begun bool
+	// isNew is a flow with no saved state.
+	isNew bool
+
+	// inspection is nil unless the node's streams have been read.
+	inspection *pipe.Inspection
+	// recomputing is set while outputs that were deleted are being computed again.
+	recomputing *pipe.Machine
+	refusal     error
+	notices     []pipe.Notice
+	// advanced is a count that has moved on from the saved state.
+	advanced bool
+	// lacksHistory is a count that began after upstream was scavenged.
+	lacksHistory bool
+	// outputs is how many the count has met. In a fleet it leaves out those of a node that stays idle.
+	outputs int
+}
+
+func (n *node) refuse(refusal error) {
+	n.refusal = refusal
+	n.fold = nil
+}
+
+// roster is the nodes of a fleet, and what the store holds for them all.
+type roster struct {
+	fleet       pipe.Fleet
+	log         eventlog.Log
+	start       pipe.StartAt
+	starts      pipe.Starts
+	checkpoints pipe.Checkpoints
+
+	nodes map[string]*node
+	// template stands in for the nodes that have not turned up. It is nil unless all nodes are served.
+	template *node
+	// unusable holds why an id that has a stream is not served.
+	unusable  map[string]error
+	inspected int
+	// isCounted is set once upstream has been read.
+	isCounted bool
+}
+
+func readRoster(ctx context.Context, log eventlog.Log, config Config) (*roster, error) {
+	fleet := config.Fleet
+	starts, err := pipe.ReadStarts(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	checkpoints, err := fleet.ReadCheckpoints(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	r := &roster{fleet: fleet, log: log, start: config.Start, starts: starts, checkpoints: checkpoints, nodes: map[string]*node{}, unusable: map[string]error{}}
+
+	ids := fleet.Named()
+	if fleet.AllNodes {
+		ids = slices.Collect(maps.Keys(checkpoints))
+		r.template = r.fromCheckpoints(fleet.Flow)
+	}
+	for _, id := range ids {
+		flow, err := fleet.NodeFlow(id)
+		if err == nil {
+			r.nodes[id] = r.fromCheckpoints(flow)
+		}
+	}
+	return r, r.inspectSome(ctx)
+}
+
+// fromCheckpoints makes a node without reading its streams, as a fleet does when it starts again.
+func (r *roster) fromCheckpoints(flow pipe.Flow) *node {
+	saved := r.checkpoints[flow.Routes.Node()]
+	start := r.starts.Of(flow)
+	hasBegun := func(checkpoint pipe.Checkpoint) bool { return !checkpoint.Dormant }
+	n := &node{
+		flow:  flow,
+		begun: !r.fleet.AllNodes || slices.ContainsFunc(saved, hasBegun),
+		isNew: len(saved) == 0 && start == pipe.Start{},
+	}
+	state := start.State()
+	if len(saved) > 0 {
+		state = saved[0].State
+	}
+	r.countFrom(n, state)
+	return n
+}
+
+// countFrom gives the node its fold, unless the service would be told the count and read no history.
+func (r *roster) countFrom(n *node, state pipe.State) {
+	n.fold = nil
+	if !n.isNew || r.start.InTransit == nil {
+		n.fold = n.flow.Fold(state)
+	}
+}
+
+// begun lists the nodes that are served, by id.
+func (r *roster) begun() []*node {
+	var nodes []*node
+	for _, id := range slices.Sorted(maps.Keys(r.nodes)) {
+		if r.nodes[id].begun {
+			nodes = append(nodes, r.nodes[id])
+		}
+	}
+	return nodes
+}
+
+// inspectSome inspects the nodes that have not been, as far as the limit allows: first those that were parked or stuck.
+func (r *roster) inspectSome(ctx context.Context) error {
+	var suspect, others []*node
+	for _, n := range r.begun() {
+		wasParked := slices.ContainsFunc(r.checkpoints[n.flow.Routes.Node()], func(c pipe.Checkpoint) bool { return c.Parked })
+		switch {
+		case n.inspection != nil, n.refusal != nil:
+		case wasParked, n.fold != nil && n.fold.Count().Stuck():
+			suspect = append(suspect, n)
+		default:
+			others = append(others, n)
+		}
+	}
+	chosen := slices.Concat(suspect, others)
+	chosen = chosen[:min(len(chosen), maxInspected-r.inspected)]
+	r.inspected += len(chosen)
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelInspections)
+	for _, n := range chosen {
+		group.Go(func() error { return n.unlessRefusal(r.inspect(ctx, n)) })
+	}
+	return group.Wait()
+}
+
+// unlessRefusal keeps an error that would park only this node, and returns any other.
+func (n *node) unlessRefusal(err error) error {
+	if !pipe.IsRefusal(err) {
+		return err
+	}
+	n.refuse(err)
+	return nil
+}
+
+func (r *roster) inspect(ctx context.Context, n *node) error {
+	found, err := r.fleet.Inspect(ctx, r.log, n.flow.Routes.Node(), r.starts, r.checkpoints)
+	if err != nil {
+		return err
+	}
+	if found.Tail.Next > 0 {
+		// For an empty stream the inspection has needed this right already.
+		if err := r.mayWrite(ctx, n.flow.OutputStream); err != nil {
+			return err
+		}
+	}
+	n.inspection = &found
+	n.notices = append(n.notices, found.Notices...)
+	n.isNew = n.isNew && found.Tail.Last == nil && found.Tail.Unread() == 0 && found.From.Cursor == junction.Cursor{}
+	// A node that has turned up during the count is further than its saved state.
+	if r.isCounted {
+		return nil
+	}
+	r.countFrom(n, found.From)
+	if found.Tail.Unread() == 0 {
+		return nil
+	}
+	n.recomputing, err = r.recover(ctx, n, nil)
+	return err
+}
+
+func (r *roster) mayWrite(ctx context.Context, stream string) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	_, err := r.log.Next(ctx, stream)
+	if errors.Is(err, eventlog.ErrDenied) {
+		return eventlog.Problemf("give this account the right to write it", "stream %q: %w", stream, eventlog.ErrDenied)
+	}
+	return err
+}
+
+// recover asks what the service would do with an inspected node, once it has met the loss, if there is one.
+func (r *roster) recover(ctx context.Context, n *node, loss *junction.Loss) (*pipe.Machine, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	id := n.flow.Routes.Node()
+	saved := pipe.Saved{Checkpoints: r.checkpoints[id], Tail: n.inspection.Tail, Start: r.starts.Of(n.flow), Loss: loss}
+	if !r.fleet.IsSingle() {
+		own, err := pipe.Fleet{Flow: n.flow}.ReadCheckpoints(ctx, r.log)
+		if err != nil {
+			return nil, err
+		}
+		saved.Checkpoints = slices.Concat(saved.Checkpoints, own[id])
+	}
+	correction, found, err := junction.LastInTransitSet(ctx, r.log, id, n.flow.OutputStream)
+	if err != nil && !pipe.IsRefusal(err) {
+		return nil, err
+	}
+	if found {
+		saved.Correction = &correction
+	}
+	return pipe.Recover(n.flow, saved, pipe.Claim{})
+}
