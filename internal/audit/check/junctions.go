@@ -36,10 +36,10 @@ func (c *checker) checkProjection(ctx context.Context) (Grade, string, error) {
 	return Passed, fmt.Sprintf("the server has projections, and the service will start %q", finding.Name), nil
 }
 
-// mayManageProjections disables a projection that does not exist. The server asks
-// for the right first, which is the same for every command, and only then looks for the name.
+// mayManageProjections removes a projection that does not exist. The server lets the same
+// groups create and remove, and only for a removal does it test them before it looks for the name.
 func (c *checker) mayManageProjections(ctx context.Context) (bool, error) {
-	err := c.log.CommandProjection(ctx, "detecting_tension_absent-"+uuid.NewString(), eventlog.Disable)
+	err := c.log.CommandProjection(ctx, "detecting_tension_absent-"+uuid.NewString(), eventlog.Remove)
 	switch {
 	case errors.Is(err, eventlog.ErrDenied):
 		return false, nil

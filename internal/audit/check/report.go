@@ -74,7 +74,11 @@ func (c *checker) tellNode(n *node, progress *counter) {
 	isAboutCount := func(step Step) bool { return step.Subject == "count" }
 	if n.fold != nil && progress.caughtUp && !slices.ContainsFunc(findings, isAboutCount) {
 		count := n.fold.Count()
-		c.tell(stepf(Passed, "count", "%d staged, %d released, %d in transit", count.Staged, count.Released, count.InTransit()))
+		step := stepf(Passed, "count", "%d staged, %d released, %d in transit", count.Staged, count.Released, count.InTransit())
+		if !c.source.ReadsAll() {
+			step.Detail += ", as far as the projection has emitted"
+		}
+		c.tell(step)
 	}
 }
 
