@@ -95,6 +95,10 @@ func (p *player) run(ctx context.Context) error {
 	}
 	defer log.Close()
 	p.upstream.append = log.Append
+	head, err := eventlog.Head(ctx, log)
+	if err != nil {
+		return fmt.Errorf("finding the end of the log: %w", err)
+	}
 	open := p.openNode
 	if p.simulation.Fleet > 0 {
 		open = p.openFleet
@@ -107,10 +111,8 @@ func (p *player) run(ctx context.Context) error {
 	defer following.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	// The outputs before the node's last proposal are stale. One after it may still be owed a cut.
-	after := p.model.first().lastStaged.Position
 	signals := make(chan output.Tensed)
-	following.Go(func() { stop(followOutputs(ctx, log, p.simulation.Flow, after, signals)) })
+	following.Go(func() { stop(followOutputs(ctx, log, p.simulation.Flow, head, signals)) })
 	return p.play(ctx, signals)
 }
 
@@ -128,6 +130,13 @@ func (p *player) openNode(ctx context.Context, log eventlog.Log) error {
 	for peer := range peerCount {
 		p.upstream.peers = append(p.upstream.peers, fmt.Sprintf("peer_%d_of_%s", peer+1, n.id))
 	}
+	// Under the rule "once" the last output is not said again, and may still be owed a cut.
+	last, found, err := eventlog.Last(ctx, log, p.simulation.Flow.OutputStream)
+	if err != nil {
+		return fmt.Errorf("reading %q: %w", p.simulation.Flow.OutputStream, err)
+	}
+	n.owesCut = found && p.model.remembers && !output.Decode(last).Stale(n.lastStaged)
+
 	stranded := slices.Repeat([]string{n.id}, int(max(0, earlier.inTransit)))
 	return p.upstream.writeAccepted(ctx, stranded, time.Now())
 }
@@ -201,12 +210,9 @@ func (p *player) watch(taken step) {
 
 // answer gives staging a Tensed, and notes how long one of this run took to come.
 func (p *player) answer(ctx context.Context, tensed output.Tensed) error {
+	cut := p.model.answer(tensed)
 	due, simulated := dueOf(tensed.CorrelationID)
 	ofThisRun := simulated && !due.Before(p.start)
-	if !ofThisRun {
-		tensed.WrittenOff = 0
-	}
-	cut := p.model.answer(tensed)
 	if ofThisRun && tensed.Node == p.model.first().id {
 		p.delays = append(p.delays, p.clock().Sub(due))
 		p.block.Tensed = true

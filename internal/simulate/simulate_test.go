@@ -168,6 +168,28 @@ func TestAFleetHasAStuckNodeAndAParkedOne(t *testing.T) {
 	})
 }
 
+func TestASecondRunRemembersTheLastTensedOfTheFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := teststore.Embedded(t)
+		flow, err := ownFlow("a", statemachine.Once, 0)
+		require.NoError(t, err)
+		serve(t, store, pipe.Fleet{Flow: flow})
+		simulation := Simulation{
+			Scenario: Scenario{Load: Sparse, Seed: 1, Size: 20, Block: block},
+			Policy:   Policy{Tensed: true},
+			Dial:     store.Dial,
+			Flow:     flow,
+			Duration: 60 * block,
+		}
+		for range 2 {
+			result, err := simulation.Run(t.Context())
+			require.NoError(t, err)
+			require.Positive(t, result.Proposals)
+			require.Zero(t, result.Left, "the run ends idle")
+		}
+	})
+}
+
 func TestALargeFleetHasNoMoreRequestsThanASmallOne(t *testing.T) {
 	arriving := func(fleet Fleet) (requests float64) {
 		scenario := Scenario{Load: Bursts, Size: 20, Block: block}
