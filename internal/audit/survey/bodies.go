@@ -122,6 +122,12 @@ type field struct {
 	isEmptyArray bool
 }
 
+// isOutOfReach reports a field that holds no value, or whose names cannot be written in a path.
+func (f field) isOutOfReach() bool {
+	isUnwritable := func(name string) bool { return name == "" || name != "." && strings.ContainsAny(name, ".[]{}") }
+	return f.isEmptyArray || slices.ContainsFunc(slices.Concat(f.each, f.path), isUnwritable)
+}
+
 // fieldsOf lists the fields of the body and then of the metadata. Of an array it takes the first element.
 func fieldsOf(record eventlog.Record) []field {
 	fields := appendFields(nil, field{}, parse(record.Data))
@@ -169,11 +175,12 @@ func appendFields(fields []field, at field, value gjson.Result) []field {
 // locate finds the field that a path was meant for: the one whose path ends most
 // like it or, failing that, the one that holds the node's id where that is wanted.
 func locate(fields []field, path junction.Path, wanted, node string) (field, bool) {
+	fields = slices.DeleteFunc(slices.Clone(fields), field.isOutOfReach)
 	var best field
 	bestShared := 0
 	for _, candidate := range fields {
 		shared := sharedEnd(slices.Concat(candidate.each, candidate.path), path)
-		if shared > bestShared && !candidate.isEmptyArray {
+		if shared > bestShared {
 			best = candidate
 			bestShared = shared
 		}

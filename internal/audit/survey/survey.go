@@ -5,6 +5,7 @@ package survey
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 
@@ -18,8 +19,11 @@ const (
 	Events = 10_000
 	// maxBytes ends the reading of large events early. A survey keeps none of them.
 	maxBytes = 64 << 20
-	// tailEvents is how many are read of a routed stream that has no recent event.
-	tailEvents = 100
+	// readPerEvent is how many records may be read for each event that is wanted.
+	readPerEvent = 5
+	// tailEvents and maxTailBytes bound what is read of a routed stream that has no recent event.
+	tailEvents   = 100
+	maxTailBytes = 16 << 20
 	// ownStreams begins the names of the service's input streams and corrections, whose events have routed types.
 	ownStreams = "detecting_tension_"
 )
@@ -32,6 +36,7 @@ type Store interface {
 
 // Survey is what some events have shown.
 type Survey struct {
+	// Events leaves out those of the server and of the service.
 	Events int
 	Routes []Route
 
@@ -89,22 +94,8 @@ func New(table *junction.Table) *Survey {
 func Recent(ctx context.Context, log Store, table *junction.Table, events int) (*Survey, error) {
 	s := New(table)
 	s.ofStore = true
-	size := 0
-	for record, err := range log.Recent(ctx, events) {
-		if errors.Is(err, eventlog.ErrDenied) {
-			break
-		}
-		if err != nil {
-			return nil, err
-		}
-		if s.Events == 0 {
-			s.head = record.Position
-		}
-		s.Add(record)
-		size += record.Size()
-		if size > maxBytes {
-			break
-		}
+	if err := s.addNewest(ctx, log, events); err != nil {
+		return nil, err
 	}
 	for i := range s.Routes {
 		route := &s.Routes[i]
@@ -116,6 +107,28 @@ func Recent(ctx context.Context, log Store, table *junction.Table, events int) (
 		}
 	}
 	return s, nil
+}
+
+// addNewest does not count the events of the server and of the service, since one pull may have a large fleet write thousands.
+func (s *Survey) addNewest(ctx context.Context, log eventlog.AllReader, events int) error {
+	size := 0
+	for record, err := range log.Recent(ctx, min(events, math.MaxInt/readPerEvent)*readPerEvent) {
+		if errors.Is(err, eventlog.ErrDenied) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if record.Position.After(s.head) {
+			s.head = record.Position
+		}
+		s.Add(record)
+		size += record.Size()
+		if s.Events == events || size > maxBytes {
+			break
+		}
+	}
+	return nil
 }
 
 // addTail adds older events. What came just after them is not known, so they say nothing of how long a proposal has waited.
@@ -130,7 +143,7 @@ func (s *Survey) addTail(ctx context.Context, log eventlog.Reader, stream string
 		}
 		s.take(record)
 		size += record.Size()
-		if size > maxBytes/4 {
+		if size > maxTailBytes {
 			break
 		}
 	}
@@ -155,10 +168,10 @@ func (s *Survey) Add(record eventlog.Record) {
 
 // take returns the kind of input that the event is, if it is one.
 func (s *Survey) take(record eventlog.Record) input.Kind {
-	s.Events++
 	if isInternal(record) {
 		return ""
 	}
+	s.Events++
 	var readers, covering []*Route
 	for i := range s.Routes {
 		route := &s.Routes[i]

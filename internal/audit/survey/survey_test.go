@@ -211,13 +211,14 @@ func TestWrongTypes(t *testing.T) {
 	}
 	versioned := junction.Route{Stream: "block-*", Type: "V1.ConsensusReached", Input: input.ConsensusReached}
 	for name, test := range map[string]hintCase{
-		"snake case":         {events: []string{"block-1 consensus_reached"}, want: []string{`^true .*"consensus_reached"`}, mends: true},
-		"another version":    {events: []string{"block-1 V2.ConsensusReached"}, routes: withRoute(versioned), want: []string{`^true .*"V2.ConsensusReached"`}, mends: true},
-		"for a fleet":        {events: []string{"staging-a V1.LocalProposalStaged"}, fleet: true, want: []string{`^true .*stream: "staging-\{node\}"`}, mends: true},
-		"behind much noise":  {events: append([]string{"staging-n1 V1.LocalProposalStaged"}, slices.Repeat([]string{"shop Sold"}, 200)...), want: []string{`^true `}, mends: true},
-		"changed of late":    {events: append([]string{pulled}, slices.Repeat([]string{"block-2 V2.ConsensusReached"}, several)...), counts: Counts{Pulled: true}, want: []string{`^true `}, mends: true},
-		"nothing like it":    {events: slices.Repeat([]string{"block-1 BlockSealed"}, several), want: []string{`^true no pull is ever seen: .*"BlockSealed"`}},
-		"no consensus there": {events: []string{staged}, counts: Counts{Staged: many}, want: []string{`^true no pull is ever seen`}},
+		"snake case":          {events: []string{"block-1 consensus_reached"}, want: []string{`^true .*"consensus_reached"`}, mends: true},
+		"another version":     {events: []string{"block-1 V2.ConsensusReached"}, routes: withRoute(versioned), want: []string{`^true .*"V2.ConsensusReached"`}, mends: true},
+		"for a fleet":         {events: []string{"staging-a V1.LocalProposalStaged"}, fleet: true, want: []string{`^true .*stream: "staging-\{node\}"`}, mends: true},
+		"behind much noise":   {events: append([]string{"staging-n1 V1.LocalProposalStaged"}, slices.Repeat([]string{"shop Sold"}, 200)...), want: []string{`^true `}, mends: true},
+		"behind many outputs": {events: append([]string{"block-1 V1.ConsensusReached"}, slices.Repeat([]string{"detecting_tension_output-a Tensed"}, 200)...), want: []string{`^true `}},
+		"changed of late":     {events: append([]string{pulled}, slices.Repeat([]string{"block-2 V2.ConsensusReached"}, several)...), counts: Counts{Pulled: true}, want: []string{`^true `}, mends: true},
+		"nothing like it":     {events: slices.Repeat([]string{"block-1 BlockSealed"}, several), want: []string{`^true no pull is ever seen: .*"BlockSealed"`}},
+		"no consensus there":  {events: []string{staged}, counts: Counts{Staged: many}, want: []string{`^true no pull is ever seen`}},
 	} {
 		t.Run(name, test.run)
 	}
@@ -226,20 +227,21 @@ func TestWrongTypes(t *testing.T) {
 func TestWrongBodies(t *testing.T) {
 	inBase64 := base64.StdEncoding.EncodeToString([]byte(ours))
 	for body, want := range map[string]string{
-		`{"payload":` + ours + `}`:             `where: \{"payload.byProposer.proposerId": "\{node\}"\}`,
-		`{"payload":` + theirs + `}`:           `where: \{"payload.byProposer.proposerId": "\{node\}"\}`,
-		`{"by_proposer":{"proposer_id":"n1"}}`: `where: \{"by_proposer.proposer_id"`,
-		`{"author":"n1"}`:                      `has the fields "author"; .* where: \{"author"`,
-		`{"proposals":[` + ours + `]}`:         `each: "proposals", where: \{"byProposer.proposerId"`,
-		"\xff\x00 " + `{"proposerId":"n1"}`:    `is binary; .* where: \{"\$metadata.proposerId"`,
-		strconv.Quote(ours):                    `is JSON that is encoded twice; mend`,
-		inBase64:                               `is JSON in base64; mend`,
-		strconv.Quote(inBase64):                `is JSON in base64; mend`,
-		`{"data":` + strconv.Quote(ours) + `}`: `field "data" is JSON that is encoded twice; mend`,
-		`{"data":"` + inBase64 + `"}`:          `field "data" is JSON in base64; mend`,
-		`{"height":4}`:                         `has the fields "height"; mend`,
-		`[1]`:                                  `is JSON, but no object; mend`,
-		``:                                     `is empty; mend`,
+		`{"payload":` + ours + `}`:                   `where: \{"payload.byProposer.proposerId": "\{node\}"\}`,
+		`{"payload":` + theirs + `}`:                 `where: \{"payload.byProposer.proposerId": "\{node\}"\}`,
+		`{"by_proposer":{"proposer_id":"n1"}}`:       `where: \{"by_proposer.proposer_id"`,
+		`{"author":"n1"}`:                            `has the fields "author"; .* where: \{"author"`,
+		`{"proposals":[` + ours + `]}`:               `each: "proposals", where: \{"byProposer.proposerId"`,
+		"\xff\x00 " + `{"proposerId":"n1"}`:          `is binary; .* where: \{"\$metadata.proposerId"`,
+		strconv.Quote(ours):                          `is JSON that is encoded twice; mend`,
+		inBase64:                                     `is JSON in base64; mend`,
+		strconv.Quote(inBase64):                      `is JSON in base64; mend`,
+		`{"data":` + strconv.Quote(ours) + `}`:       `field "data" is JSON that is encoded twice; mend`,
+		`{"data":"` + inBase64 + `"}`:                `field "data" is JSON in base64; mend`,
+		`{"by.proposer":"n1"}`:                       `has the fields "by.proposer"; mend`,
+		`{"height":4}`:                               `has the fields "height"; mend`,
+		`[1]`:                                        `is JSON, but no object; mend`,
+		``:                                           `is empty; mend`,
 		`{"a":"` + strings.Repeat("x", 1<<20) + `"}`: `too many to search; mend`,
 	} {
 		t.Run(cmp.Or(body[:min(len(body), 30)], "empty"), hintCase{
@@ -276,6 +278,28 @@ func TestWrongStreamsAndIDs(t *testing.T) {
 		},
 	} {
 		t.Run(name, test.run)
+	}
+}
+
+func TestLargeEventsEndASurveyEarly(t *testing.T) {
+	const size = 15 << 20
+	log := largeEvents{record: eventlog.Record{Stream: "other", Event: eventlog.Event{Type: "Large", Data: make([]byte, size)}}, Store: newHistory()}
+	seen, err := Recent(t.Context(), log, tableOf(t, "n1", defaultRoutes()), Events)
+	require.NoError(t, err)
+	assert.Equal(t, maxBytes/size+1, seen.Events)
+}
+
+// largeEvents is a log whose recent events are all the same.
+type largeEvents struct {
+	Store
+	record eventlog.Record
+}
+
+func (l largeEvents) Recent(context.Context, int) iter.Seq2[eventlog.Record, error] {
+	return func(yield func(eventlog.Record, error) bool) {
+		for yield(l.record, nil) {
+			continue
+		}
 	}
 }
 
