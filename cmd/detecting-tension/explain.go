@@ -61,11 +61,11 @@ func (c explainCommand) Run(ctx context.Context, app *app) error {
 	}
 	defer log.Close()
 
-	running, stop := context.WithCancel(ctx)
-	defer stop()
-	options.Began = func(origin explain.Origin) { go app.sayWhySlow(running, origin) }
+	slow := time.AfterFunc(slowExplanation, func() {
+		fmt.Fprintln(app.stderr, "Still reading. If no output or checkpoint lies near that moment, the log must be read from an earlier one.")
+	})
 	explanation, err := explain.Explain(ctx, log, fleet, node, span, options)
-	stop()
+	slow.Stop()
 	if err != nil {
 		return err
 	}
@@ -74,15 +74,6 @@ func (c explainCommand) Run(ctx context.Context, app *app) error {
 	}
 	_, err = fmt.Fprint(app.stdout, explanation)
 	return err
-}
-
-// sayWhySlow speaks unless the context ends soon.
-func (a *app) sayWhySlow(ctx context.Context, origin explain.Origin) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(slowExplanation):
-		fmt.Fprintf(a.stderr, "This takes longer: no nearer output or checkpoint was found, so the log is read from %s.\n", origin)
-	}
 }
 
 // node returns the one that is asked about.

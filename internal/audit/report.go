@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -156,7 +157,7 @@ func (r *Report) add(next Report) {
 	sum.GoOnFrom = max(next.GoOnFrom, r.GoOnFrom)
 	sum.Correction = cmp.Or(next.Correction, r.Correction)
 	sum.Pulled = next.Pulled || r.Pulled
-	sum.FirstStrays = append(r.FirstStrays, next.FirstStrays...)
+	sum.FirstStrays = slices.Concat(r.FirstStrays, next.FirstStrays)
 	sum.FirstStrays = sum.FirstStrays[:min(len(sum.FirstStrays), straysNamed)]
 	*r = sum
 }

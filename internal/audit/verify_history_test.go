@@ -48,7 +48,7 @@ func TestVerifyFollowsTakeovers(t *testing.T) {
 }
 
 func TestVerifyTakesTheRuleFromEachFingerprint(t *testing.T) {
-	each(t, func(t *testing.T, w world) {
+	each(t, func(_ *testing.T, w world) {
 		writingOff := w.Flow(once)
 		writingOff.LostAfter = 2
 		w.Play("SRPP" + "SPPP" + "RPPP")
@@ -63,7 +63,7 @@ func TestVerifyTakesTheRuleFromEachFingerprint(t *testing.T) {
 }
 
 func TestVerifyProvesWhatTheFirstReleaseWrote(t *testing.T) {
-	each(t, func(t *testing.T, w world) {
+	each(t, func(_ *testing.T, w world) {
 		// That release had no keys, so it counted this retry.
 		for range 2 {
 			w.append(w.Staging, "LocalProposalStaged", `{"localOffset":1}`)
@@ -108,7 +108,7 @@ func TestVerifyPassesOverStrays(t *testing.T) {
 func TestVerifyOwesNothingBeforeTheStartPoint(t *testing.T) {
 	for name, inTransit := range map[string]*uint64{"counted": nil, "given": new(uint64(1))} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, w world) {
+			each(t, func(_ *testing.T, w world) {
 				w.Play("SRPPS")
 				w.serveWith(supervisor.Config{Fleet: pipe.Fleet{Flow: w.Flow(pull)}, Start: pipe.StartAt{Now: true, InTransit: inTransit}})
 				w.Play("P")

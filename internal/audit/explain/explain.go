@@ -26,6 +26,8 @@ const (
 	pageSize = 64
 	// afterBytes is how far past the span the log is searched for inputs.
 	afterBytes = 4 << 20
+	// quietStore is how long before the span the store's newest event must be, to be worth a note.
+	quietStore = time.Minute
 )
 
 // Options steer [Explain].
@@ -34,8 +36,6 @@ type Options struct {
 	Around int
 	// Zone is that of the times in the answer.
 	Zone *time.Location
-	// Began, unless nil, is told where the fold begins.
-	Began func(Origin)
 }
 
 // Explanation is the answer. Its JSON is what --json prints.
@@ -189,9 +189,6 @@ func (e *explainer) begin(ctx context.Context, from origin) (err error) {
 		origin.Time = origin.Time.In(e.options.Zone)
 	}
 	e.answer.Origin = origin
-	if err == nil && e.options.Began != nil {
-		e.options.Began(origin)
-	}
 	return err
 }
 
@@ -296,7 +293,6 @@ func (e *explainer) take(in *input.Input, record eventlog.Record) {
 		line.Correction = &Correction{Reason: junction.CorrectionReason(record)}
 	}
 
-	lines := e.answer.Inputs
 	switch {
 	case e.span.To.compare(in.Origin.Position, in.Created) < 0:
 		line.Place = After
@@ -308,9 +304,9 @@ func (e *explainer) take(in *input.Input, record eventlog.Record) {
 		return
 	default:
 		line.Place = Before
-		lines = lines[max(0, len(lines)+1-e.options.Around):]
+		e.answer.Inputs = e.answer.Inputs[max(0, len(e.answer.Inputs)+1-e.options.Around):]
 	}
-	e.answer.Inputs = append(lines, line)
+	e.answer.Inputs = append(e.answer.Inputs, line)
 }
 
 func (e *explainer) note(format string, args ...any) {
@@ -320,7 +316,7 @@ func (e *explainer) note(format string, args ...any) {
 }
 
 func (e *explainer) addNotes(ctx context.Context) error {
-	if e.span.From.compare(e.head.Position, e.head.Created) > 0 && !e.head.Created.IsZero() {
+	if e.span.From.compare(e.head.Position, e.head.Created.Add(quietStore)) > 0 && !e.head.Created.IsZero() {
 		e.note("The store holds nothing so late. Its newest event is of %s, by its own clock.", e.head.Created.In(e.options.Zone).Format(timeLayout))
 	}
 	if len(e.answer.Inputs) == 0 {

@@ -171,6 +171,9 @@ func TestWhereOutputsAreRareItBeginsAtACheckpoint(t *testing.T) {
 	expectNear()
 
 	// The checkpoints of that time are now only in $all.
-	require.NoError(t, w.Log.Delete(t.Context(), w.fleet.CheckpointStream()))
+	for range 16 {
+		w.Play("SRP")
+		w.serve(pipe.StartAt{})
+	}
 	expectNear()
 }

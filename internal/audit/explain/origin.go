@@ -18,8 +18,10 @@ import (
 const (
 	// nearBytes is how much of the log is read without looking for a nearer state.
 	nearBytes = 1 << 20
-	// lookBackBytes is how far before the moment old checkpoints are looked for. A fleet has that for each hundred nodes.
-	lookBackBytes = 8 << 20
+	// lookBackBytes is how far before the moment old checkpoints are looked for. A fleet
+	// writes them less often, so it has that much more for each nodesPerLookBack.
+	lookBackBytes    = 8 << 20
+	nodesPerLookBack = 100
 	// maxPages is how many events of old checkpoints are held.
 	maxPages = 512
 )
@@ -41,18 +43,18 @@ func (o origin) position() eventlog.Position {
 }
 
 func (e *explainer) findOrigin(ctx context.Context) (origin, error) {
-	tail, err := e.findTail(ctx)
+	tail, limit, err := e.findTail(ctx)
 	if err != nil {
 		return origin{}, err
 	}
 	found := origin{tail: tail}
-	isNear := e.head.Position.Commit-min(found.position().Commit, e.head.Position.Commit) <= nearBytes
+	isNear := limit.Commit <= found.position().Commit+nearBytes
 	if isNear && tail.Unread() == 0 {
 		return found, nil
 	}
 	checkpoints, err := e.checkpointsBefore(ctx, e.checkpoints, found.position())
 	if err == nil && len(checkpoints) == 0 {
-		checkpoints, err = e.oldCheckpoints(ctx, found.position())
+		checkpoints, err = e.oldCheckpoints(ctx, found.position(), limit)
 	}
 	if err != nil || len(checkpoints) == 0 {
 		return found, err
@@ -71,33 +73,36 @@ func chooseCheckpoint(ascending []pipe.Checkpoint) *pipe.Checkpoint {
 	return &ascending[index]
 }
 
-// findTail returns the output stream as it was a few outputs before the moment.
-func (e *explainer) findTail(ctx context.Context) (output.Tail, error) {
+// findTail returns the output stream as it was a few outputs before the span, and a position that the span does not begin after.
+func (e *explainer) findTail(ctx context.Context) (nearest output.Tail, limit eventlog.Position, err error) {
+	limit = e.head.Position
 	_, _, next, err := output.ReadEnd(ctx, e.log, e.stream.Name)
 	if err != nil {
-		return output.Tail{}, fmt.Errorf("reading %q: %w", e.stream.Name, err)
+		return nearest, limit, fmt.Errorf("reading %q: %w", e.stream.Name, err)
 	}
 	// The causes of outputs are in order, though the outputs' own times say little:
 	// after a day's outage, a whole day's outputs are written in a second.
-	var nearest output.Tail
 	err = bisect(next+1, func(revision uint64) (bool, error) {
 		tail, err := link.TailBefore(ctx, e.log, e.stream, revision)
 		if err != nil {
 			return false, err
 		}
-		isBefore := true
-		if tail.Last != nil {
-			isBefore, err = e.isBefore(ctx, tail.Last.Cause.Position)
-		}
-		if isBefore {
+		cause := origin{tail: tail}.position()
+		isBefore, err := e.isBefore(ctx, cause)
+		if isBefore || tail.Last == nil {
 			nearest = tail
+			return true, err
 		}
-		return isBefore, err
+		if limit.After(cause) {
+			limit = cause
+		}
+		return false, err
 	})
 	if err != nil {
-		return output.Tail{}, err
+		return nearest, limit, err
 	}
-	return e.stepBack(ctx, nearest)
+	nearest, err = e.stepBack(ctx, nearest)
+	return nearest, limit, err
 }
 
 // stepBack goes to earlier outputs, as long as they are near, so that there are inputs to show before the moment.
@@ -175,9 +180,12 @@ func (e *explainer) checkpointsBefore(ctx context.Context, checkpoints []pipe.Ch
 
 // oldCheckpoints looks in $all for those written shortly before the span. Their
 // stream shows only the newest few, but the log keeps the rest until a scavenge.
-func (e *explainer) oldCheckpoints(ctx context.Context, after eventlog.Position) ([]pipe.Checkpoint, error) {
-	from, through, err := e.findWindow(ctx)
-	if err != nil || through.Commit <= after.Commit+nearBytes {
+func (e *explainer) oldCheckpoints(ctx context.Context, after, limit eventlog.Position) ([]pipe.Checkpoint, error) {
+	if len(e.checkpoints) == 0 {
+		return nil, nil
+	}
+	from, err := e.findLookBack(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if after.After(from) {
@@ -185,9 +193,12 @@ func (e *explainer) oldCheckpoints(ctx context.Context, after eventlog.Position)
 	}
 	stream := e.fleet.CheckpointStream()
 	var pages []eventlog.Record
-	for record, err := range eventlog.ReadAll(ctx, e.log, from, through, []string{stream}) {
+	for record, err := range eventlog.ReadAll(ctx, e.log, from, limit, []string{stream}) {
 		if err != nil {
 			return nil, err
+		}
+		if !e.liesBefore(record) {
+			break
 		}
 		if record.Stream == stream {
 			pages = append(pages[max(0, len(pages)-maxPages):], record)
@@ -200,24 +211,25 @@ func (e *explainer) oldCheckpoints(ctx context.Context, after eventlog.Position)
 	return e.checkpointsBefore(ctx, checkpoints[e.stream.Node], after)
 }
 
-// findWindow returns a part of the log that ends before the span, as near to it as can be found.
-// $all cannot be bisected, so this takes the positions from streams that can.
-func (e *explainer) findWindow(ctx context.Context) (from, through eventlog.Position, err error) {
+func (e *explainer) liesBefore(record eventlog.Record) bool {
+	return e.span.From.compare(record.Position, record.Created) > 0
+}
+
+// findLookBack returns a position some way before the span. $all cannot be
+// bisected, so this takes it from the streams that can.
+func (e *explainer) findLookBack(ctx context.Context) (eventlog.Position, error) {
 	streams := []string{e.fleet.Flow.Projection().Target}
 	for _, entry := range e.flow.Routes.Given() {
 		if !entry.Prefix && !slices.Contains(streams, entry.Stream) {
 			streams = append(streams, entry.Stream)
 		}
 	}
-	through, err = e.lastWhere(ctx, streams, func(record eventlog.Record) bool {
-		return e.span.From.compare(record.Position, record.Created) > 0
-	})
+	nearest, err := e.lastWhere(ctx, streams, e.liesBefore)
 	if err != nil {
-		return from, through, err
+		return nearest, err
 	}
-	lookBack := uint64(lookBackBytes * (1 + e.nodes/100))
-	from, err = e.lastWhere(ctx, streams, func(record eventlog.Record) bool { return record.Position.Commit+lookBack <= through.Commit })
-	return from, through, err
+	lookBack := uint64(lookBackBytes * (1 + e.nodes/nodesPerLookBack))
+	return e.lastWhere(ctx, streams, func(record eventlog.Record) bool { return record.Position.Commit+lookBack <= nearest.Commit })
 }
 
 // lastWhere returns the furthest position of a record of the streams that passes a test, which only earlier records do.

@@ -235,12 +235,14 @@ func parseDayAndMonth(first, second, year string) (time.Time, error) {
 	const layout = "2006 1 2"
 	monthFirst, monthErr := time.Parse(layout, year+" "+first+" "+second)
 	dayFirst, dayErr := time.Parse(layout, year+" "+second+" "+first)
+	fitsMonthFirst := monthErr == nil
+	fitsDayFirst := dayErr == nil
 	switch {
-	case monthErr != nil && dayErr != nil:
+	case !fitsMonthFirst && !fitsDayFirst:
 		return time.Time{}, errNoTime
-	case monthErr != nil:
+	case !fitsMonthFirst:
 		return dayFirst, nil
-	case dayErr != nil, monthFirst.Equal(dayFirst):
+	case !fitsDayFirst, monthFirst.Equal(dayFirst):
 		return monthFirst, nil
 	}
 	return time.Time{}, fmt.Errorf("may mean %s or %s: write the one that you mean, with the year first", monthFirst.Format(time.DateOnly), dayFirst.Format(time.DateOnly))
