@@ -190,20 +190,23 @@ func (m *Machine) follow(tail output.Tail) error {
 		m.notices = append(m.notices, strayNotice(stream))
 	}
 
-	hasNewOutput := tail.Last != nil && tail.Last.Revision >= m.next
-	m.next = tail.Next
-	if hasNewOutput {
-		return m.adopt(*tail.Last)
+	if tail.Last != nil && tail.Last.Revision >= m.next {
+		return m.adopt(*tail.Last, tail.Next)
 	}
+	m.next = tail.Next
 	return nil
 }
 
-// adopt goes on from another writer's output. Its counts are trusted over the
-// machine's own, which may have missed an event.
-func (m *Machine) adopt(last output.Recorded) error {
+// adopt goes on from another writer's output, and at the given revision. That
+// output's counts are trusted over the machine's own, which may have missed an event.
+//
+// If it fails, the machine keeps its old revision. Otherwise its checkpoint would
+// seem to know of that output, and the next recovery would go on from the wrong count.
+func (m *Machine) adopt(last output.Recorded, next uint64) error {
 	stream := m.stream()
 	sameCause := slices.IndexFunc(m.owed, func(owed output.Tensed) bool { return owed.Cause.Position == last.Cause.Position })
 	if sameCause >= 0 && stream.ID(m.owed[sameCause]) == last.ID {
+		m.next = next
 		m.settle(sameCause + 1)
 		return nil
 	}
@@ -211,6 +214,7 @@ func (m *Machine) adopt(last output.Recorded) error {
 	if m.position().After(last.Cause.Position) || countsAgain(last.Tensed, stream.Fingerprint) {
 		return ErrStale
 	}
+	m.next = next
 	m.owed = nil
 	m.owedBytes = 0
 	m.floor = later(m.floor, last.Cause.Position)
