@@ -128,6 +128,7 @@ func (r *Run) nodeFor(lane *lane, id string, in *input.Input) *node {
 	from.Unverified = true
 	n := r.addNode(flow, true)
 	n.machine = newMachine(flow, from, n.standing.claim)
+	n.caughtUp = lane.caughtUp // It has no backlog then, and would never be found to have written it.
 	lane.add(n)
 	return n
 }

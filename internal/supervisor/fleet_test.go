@@ -1,6 +1,7 @@
 package supervisor_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -208,5 +209,40 @@ func TestANodeThatIsFarBehindCatchesUpBesideTheOthers(t *testing.T) {
 		w.await("a", "P1 0-0", "P2 0-0")
 		w.await("b", "P1 1-1", "P2 1-1", "P3 1-1")
 		w.await("c", "P1 0-0", "P2 0-0", "P3 0-0")
+	})
+}
+
+// gate holds back the appends to a stream until it is opened.
+type gate struct {
+	eventlog.Log
+	stream string
+	opened <-chan struct{}
+}
+
+func (g gate) Append(ctx context.Context, stream string, expected eventlog.Expected, events ...eventlog.Event) (uint64, error) {
+	if stream == g.stream {
+		select {
+		case <-g.opened:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+	return g.Log.Append(ctx, stream, expected, events...)
+}
+
+func gated(stream string, opened <-chan struct{}) option {
+	return through(func(log eventlog.Log) eventlog.Log { return gate{Log: log, stream: stream, opened: opened} })
+}
+
+func TestAnIdThatIsOnlyNamedKeepsNoFleetFromBeingReady(t *testing.T) {
+	eachFleet(t, pull, func(_ *testing.T, w *fleetWorld) {
+		w.play("Sa Ra P")
+		opened := make(chan struct{})
+		s := w.start(serving(w.fleet), gated(w.outputOf("a"), opened))
+		s.await("reading", func(status supervisor.Status) bool { return status.Totals.Pulled == 1 })
+		w.play("Rx P")
+		s.await("reading on", func(status supervisor.Status) bool { return status.Totals.Pulled == 2 })
+		close(opened)
+		s.await("ready", func(status supervisor.Status) bool { return status.State.Ready() })
 	})
 }
