@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -146,10 +147,23 @@ func (g *guard) stopFollowing() {
 	g.overdue = eventlog.Position{}
 }
 
-// hidden reports an event that the server never shows to a projection: it is
-// marked as JSON, and its body is empty, invalid or nested too deep.
+// hidden reports an event for which the junction emits nothing. It is marked as JSON.
+// Either its body is empty, invalid or nested too deep, and the server never shows it
+// to a projection, or its metadata is cut short, and an emit would fault the projection.
 func hidden(record eventlog.Record) bool {
-	return record.JSON && (!valid(record.Data) || nestsTooDeep(record.Data))
+	return record.JSON && (!valid(record.Data) || nestsTooDeep(record.Data) || isCutShort(record.Metadata))
+}
+
+var jsonString = regexp.MustCompile(`"[^"\\]*(?:\\.[^"\\]*)*"?`)
+
+// isCutShort reports an object that is never closed, as the function of this name in projections/junction.js does.
+func isCutShort(metadata []byte) bool {
+	text := bytes.Trim(metadata, " \t\r\n\x00"+byteOrderMark)
+	if !bytes.HasPrefix(text, []byte("{")) || valid(text) {
+		return false
+	}
+	bare := jsonString.ReplaceAll(text, nil)
+	return !bytes.HasSuffix(text, []byte("}")) || bytes.Count(bare, []byte("{")) > bytes.Count(bare, []byte("}"))
 }
 
 func nestsTooDeep(body []byte) bool {
