@@ -69,8 +69,8 @@ func (s *Source) followInputStream(ctx context.Context, from Cursor, known Revis
 }
 
 // readKept takes from the input stream what upstream has lost, up to the given
-// event. It returns how far it came, which is short of that if the stream has lost it too.
-func (s *Source) readKept(ctx context.Context, from Cursor, last emission, known Revisions, put putStep) (Cursor, error) {
+// revision. It returns how far it came, which is short of that if the stream has lost it too.
+func (s *Source) readKept(ctx context.Context, from Cursor, through uint64, known Revisions, put putStep) (Cursor, error) {
 	reader, _, err := s.newInputReader(ctx, from, known, put)
 	if isBarred(err) {
 		return from, nil
@@ -83,7 +83,7 @@ func (s *Source) readKept(ctx context.Context, from Cursor, last emission, known
 	}
 	alwaysOverdue := func(context.Context) (bool, error) { return true, nil }
 	for record, err := range eventlog.Watched(ctx, read, alwaysOverdue) {
-		if err != nil || record.Revision > last.revision {
+		if err != nil || record.Revision > through {
 			return reader.cursor, err
 		}
 		if err := reader.take(ctx, record); err != nil {

@@ -1,6 +1,7 @@
 package junction
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -35,6 +36,9 @@ func (s *Source) Run(ctx context.Context, from Cursor, known Revisions, deliver 
 	}
 }
 
+// errFinished is a reader that has come to its end.
+var errFinished = errors.New("all is read")
+
 // putStep hands a step on, and blocks while there is no room for it.
 type putStep func(Step) error
 
@@ -57,25 +61,48 @@ func (r *run) fromUpstream(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if surveyed.kept != nil {
+		hasMoved, err := r.fromKept(ctx, *surveyed.kept)
+		if err != nil || hasMoved {
+			return cmp.Or(err, errScavenged) // What follows needs a survey of its own.
+		}
+	}
 	scavenges := newScavengeWatch(source.log, surveyed.point)
 	return r.pump(ctx, scavenges, func(ctx context.Context, put putStep) error {
-		losses := surveyed.losses
-		if surveyed.kept != nil {
-			var err error
-			cursor, err = source.readKept(ctx, cursor, *surveyed.kept, known, put)
-			if err != nil {
-				return err
-			}
-			if !surveyed.kept.origin.After(cursor.Position) {
-				losses = nil
-			}
-		}
-		if err := put(Step{Losses: losses, Cursor: cursor}); err != nil {
+		if err := put(Step{Losses: surveyed.losses, Cursor: cursor}); err != nil {
 			return err
 		}
 		reader := &upstreamReader{source: source, scavenges: scavenges, cursor: cursor, tallies: surveyed.tallies}
 		return reader.follow(ctx, put)
 	})
+}
+
+// fromKept delivers the inputs up to the given event of the input stream, and reports whether it could.
+//
+// The junction tells of an event that it missed only at the next of the same stream,
+// and the outputs in between would be wrong. So the stream is first read to its end
+// for nothing but losses.
+func (r *run) fromKept(ctx context.Context, last emission) (bool, error) {
+	isWhole := true
+	lookForLosses := func(step Step) error {
+		isWhole = isWhole && len(step.Losses) == 0
+		return nil
+	}
+	reached, err := r.source.readKept(ctx, r.cursor, eventlog.End, maps.Clone(r.known), lookForLosses)
+	if err != nil || !isWhole || last.origin.After(reached.Position) {
+		return false, err
+	}
+
+	from := r.cursor
+	known := maps.Clone(r.known)
+	err = r.pump(ctx, nil, func(ctx context.Context, put putStep) error {
+		_, err := r.source.readKept(ctx, from, last.revision, known, put)
+		return cmp.Or(err, errFinished)
+	})
+	if !errors.Is(err, errFinished) {
+		return false, err
+	}
+	return r.cursor.Position.After(from.Position), nil
 }
 
 // pump runs read on a goroutine of its own, and delivers what it reads in batches.
@@ -94,9 +121,13 @@ func (r *run) pump(ctx context.Context, scavenges *scavengeWatch, read func(cont
 		select {
 		case <-steps.filled:
 		case <-reading.Done():
-			return context.Cause(reading)
 		}
+		// What a reader has left is delivered only if it came to its end.
+		ended := context.Cause(reading)
 		batch = steps.take(batch)
+		if ended != nil && (len(batch) == 0 || !errors.Is(ended, errFinished)) {
+			return ended
+		}
 		if len(batch) == 0 {
 			continue
 		}

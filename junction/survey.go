@@ -92,8 +92,9 @@ func surveyUpstream(ctx context.Context, log eventlog.Log, table *Table, inputSt
 		return survey{}, fmt.Errorf("looking for what a scavenge has removed: %w", err)
 	}
 	surveyed.losses = holes.losses
-	if surveyed.kept = holes.kept(); surveyed.kept != nil {
-		surveyed.tallies = nil // The reader will not start where they do.
+	// The input stream lacks a hidden event, and shows no trace of one that is the last of its stream.
+	if kept := holes.kept(); kept != nil && (finder.firstHidden == nil || finder.firstHidden.After(kept.origin)) {
+		surveyed.kept = kept
 	}
 	return surveyed, nil
 }
@@ -119,6 +120,8 @@ type clueFinder struct {
 	// clues holds the last for each node.
 	clues   map[string]clue
 	tallies []tally
+	// firstHidden is where the first input lies for which the junction emits nothing, if any.
+	firstHidden *eventlog.Position
 }
 
 func (f *clueFinder) search(ctx context.Context, point eventlog.Position) error {
@@ -134,6 +137,9 @@ func (f *clueFinder) search(ctx context.Context, point eventlog.Position) error 
 		counted = tally{through: record.Position, routed: counted.routed + 1}
 		if counted.routed%tallyInterval == 0 {
 			f.tallies = append(f.tallies, counted)
+		}
+		if f.firstHidden == nil && hidden(record) && slices.ContainsFunc(f.table.Match(nil, record), isCounted) {
+			f.firstHidden = &record.Position
 		}
 		isClue, err := f.isClue(ctx, record)
 		if err != nil {

@@ -142,3 +142,24 @@ func TestAPlainAccountAndEventsThatTheServerHides(t *testing.T) {
 		w.AwaitLines(append(held, w.LineAtLastPull(3, 3)))
 	})
 }
+
+func TestTheInputStreamDoesNotStandInForEventsThatItWasNotShown(t *testing.T) {
+	hide := func(e *eventlog.Event) { e.Data = nil }
+	for name, hidden := range map[string]string{"one that is scavenged": "S", "one that ends its stream": "P"} {
+		t.Run(name, func(t *testing.T) {
+			w := newScavengeable(t)
+			s := w.start()
+			w.Play("SRP")
+			w.Await(pull)
+			s.stop()
+			held := w.Got()
+			w.Play(hidden, hide)
+			w.Play("PSRPSRPS")
+			w.awaitInputs(11)
+			w.scavenge(0)
+
+			w.start().awaitChange(supervisor.Checking, "were scavenged")
+			assert.Equal(t, held, w.Got())
+		})
+	}
+}
