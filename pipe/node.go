@@ -50,6 +50,18 @@ func (n *node) isDormant() bool { return n.machine != nil && n.machine.dormant }
 
 func (n *node) owes() bool { return n.machine != nil && len(n.machine.owed) > 0 }
 
+// keep makes a node that has no machine yet hold on to what the fleet has stored of it.
+// If it is parked at once, the next snapshot would otherwise forget its count and where it began.
+func (n *node) keep(stored []Checkpoint) {
+	for _, checkpoint := range stored {
+		if checkpoint.Fingerprint == n.stream.Fingerprint {
+			n.saved = checkpoint
+			return
+		}
+		n.saved.Floor = later(n.saved.Floor, checkpoint.Floor)
+	}
+}
+
 // checkpoint returns one that is true now.
 func (n *node) checkpoint() Checkpoint {
 	if n.machine == nil {

@@ -34,7 +34,9 @@ func (r *Run) load(ctx context.Context) error {
 			n := r.addNode(flow, own.Dormant)
 			r.follow(n, newMachine(flow, own, n.standing.claim))
 		case slices.ContainsFunc(checkpoints[id], func(c Checkpoint) bool { return !c.Dormant }), !r.fleet.AllNodes:
-			r.waiting = append(r.waiting, r.addNode(flow, false))
+			n := r.addNode(flow, false)
+			n.keep(checkpoints[id])
+			r.waiting = append(r.waiting, n)
 		}
 	}
 	if r.fleet.AllNodes {

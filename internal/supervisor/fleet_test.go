@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -244,5 +246,41 @@ func TestAnIdThatIsOnlyNamedKeepsNoFleetFromBeingReady(t *testing.T) {
 		s.await("reading on", func(status supervisor.Status) bool { return status.Totals.Pulled == 2 })
 		close(opened)
 		s.await("ready", func(status supervisor.Status) bool { return status.State.Ready() })
+	})
+}
+
+// denial refuses every read of a stream while it is set.
+type denial struct {
+	eventlog.Log
+	stream string
+	isSet  *atomic.Bool
+}
+
+func (d denial) Read(ctx context.Context, stream string, within eventlog.Range) iter.Seq2[eventlog.Record, error] {
+	if stream != d.stream || !d.isSet.Load() {
+		return d.Log.Read(ctx, stream, within)
+	}
+	return func(yield func(eventlog.Record, error) bool) { yield(eventlog.Record{}, eventlog.ErrDenied) }
+}
+
+func TestANodeThatIsParkedFromTheStartKeepsWhereItBegan(t *testing.T) {
+	eachFleet(t, pull, func(_ *testing.T, w *fleetWorld) {
+		var isDenied atomic.Bool
+		isDenied.Store(true)
+		denied := through(func(log eventlog.Log) eventlog.Log {
+			return denial{Log: log, stream: w.outputOf("a"), isSet: &isDenied}
+		})
+		w.play("P Sa")
+		for range 2 {
+			s := w.start(serving(w.fleet), denied)
+			s.awaitNotice("output stream", "rights")
+			w.play("Sb Rb")
+			s.await("up to date", func(status supervisor.Status) bool { return status.Totals.Released == 1 })
+			s.stop()
+		}
+		isDenied.Store(false)
+		w.start(serving(w.fleet))
+		w.play("Ra P")
+		w.await("a", "P2 1-1")
 	})
 }
