@@ -109,6 +109,14 @@ func (s *Source) checkInputStream(ctx context.Context, denied error) error {
 // no failover and no true lag.
 func (s *Source) ReadsAll() bool { return s.readsAll }
 
+// Head is where the log ended at the opening. It is zero only for an account that may not read $all.
+func (s *Source) Head() eventlog.Position {
+	if s.readsAll && s.head == (eventlog.Position{}) {
+		return eventlog.Position{Prepare: 1}
+	}
+	return s.head
+}
+
 // InputStream names the stream that the projection fills, or is empty if the mode has none.
 func (s *Source) InputStream() string {
 	if s.junction.mode == Direct {

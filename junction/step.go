@@ -2,6 +2,7 @@ package junction
 
 import (
 	"errors"
+	"fmt"
 	"unsafe"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -51,6 +52,19 @@ type Loss struct {
 	After, Before eventlog.Position
 	// Beginning is history that was gone before anyone began to count it.
 	Beginning bool
+	// Scavenge is, with Beginning, the point of the last scavenge, if the account may know it.
+	Scavenge eventlog.Position
+}
+
+// Since returns the loss as it concerns a flow that has waited for its first input
+// since the log ended at the position. What a later scavenge has removed may have
+// been written meanwhile, so it is no missing beginning, and the flow cannot go on.
+func (l Loss) Since(head eventlog.Position) Loss {
+	if l.Beginning && head != (eventlog.Position{}) && l.Scavenge.After(head) {
+		l.Beginning = false
+		l.Cause = fmt.Errorf("%w: %w", ErrLost, l.Cause)
+	}
+	return l
 }
 
 // maxRevisions bounds a [Revisions], since there may be a stream for every block.

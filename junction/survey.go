@@ -82,7 +82,7 @@ func surveyUpstream(ctx context.Context, log eventlog.Log, table *Table, inputSt
 	if after == (eventlog.Position{}) {
 		for _, found := range clues {
 			cause := fmt.Errorf("the beginning of upstream is missing: %s", found)
-			surveyed.losses = append(surveyed.losses, Loss{Cause: cause, Node: found.node, Before: point, Beginning: true})
+			surveyed.losses = append(surveyed.losses, Loss{Cause: cause, Node: found.node, Before: point, Beginning: true, Scavenge: point})
 		}
 		return surveyed, nil
 	}

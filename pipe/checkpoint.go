@@ -33,6 +33,9 @@ type Checkpoint struct {
 	// Floor is the position up to which no output is owed, whatever a fold says.
 	Floor eventlog.Position `json:"floor,omitzero"`
 	State
+	// Since is where the log ended when the flow was first started. It is kept only
+	// while the state is that at the beginning of the log.
+	Since eventlog.Position `json:"since,omitzero"`
 
 	// Unverified is a node whose output stream was taken to be empty, and has not been looked at.
 	Unverified bool `json:"unverified,omitempty"`

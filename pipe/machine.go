@@ -26,6 +26,8 @@ type Machine struct {
 	// floor is the position up to which the stream owes nothing more, and next the revision of its next event.
 	floor eventlog.Position
 	next  uint64
+	// since is as in [Checkpoint], or zero.
+	since eventlog.Position
 	// owed holds the outputs that are not known to be in the stream, and owedBytes their memory.
 	owed      []output.Tensed
 	owedBytes int
@@ -60,6 +62,7 @@ func newMachine(flow Flow, from Checkpoint, claim Claim) *Machine {
 		claim:      claim,
 		floor:      from.Floor,
 		next:       from.NextOutput,
+		since:      from.Since,
 		unverified: from.Unverified,
 		dormant:    from.Dormant,
 	}
@@ -252,6 +255,9 @@ func (m *Machine) save(state State) {
 		State:       state,
 		Unverified:  m.unverified,
 		Dormant:     m.dormant,
+	}
+	if state.Cursor.Position == (eventlog.Position{}) {
+		m.saved.Since = m.since
 	}
 }
 

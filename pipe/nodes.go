@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -39,6 +40,7 @@ func (r *Run) addNode(flow Flow, dormant bool) *node {
 
 // follow gives a node a machine, and has it wait for a lane.
 func (r *Run) follow(n *node, machine *Machine) {
+	machine.since = cmp.Or(machine.since, r.source.Head())
 	n.machine = machine
 	r.homeless = append(r.homeless, n)
 	r.notice(machine.TakeNotices()...)
@@ -78,6 +80,9 @@ func (r *Run) suffer(n *node, loss junction.Loss) {
 	machine := n.machine
 	if !loss.Before.After(machine.position()) {
 		return
+	}
+	if !machine.hasFallback {
+		loss = loss.Since(machine.since)
 	}
 	if machine.dormant {
 		r.notice(historyNotice(r.template.stream, loss.Cause))

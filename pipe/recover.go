@@ -136,7 +136,7 @@ func (r *recovery) machine(claim Claim) (*Machine, error) {
 		return nil, err
 	}
 	tail := r.saved.Tail
-	machine := newMachine(r.flow, Checkpoint{NextOutput: tail.Next, Floor: r.floor(), State: base.State}, claim)
+	machine := newMachine(r.flow, Checkpoint{NextOutput: tail.Next, Floor: r.floor(), State: base.State, Since: r.since()}, claim)
 	machine.last = tail.Last
 	machine.basis = append(r.lastOutput(), base)
 	machine.isNew = tail.Last == nil && len(r.saved.Checkpoints) == 0
@@ -238,6 +238,16 @@ func (r *recovery) start() Start {
 		}
 	}
 	return start
+}
+
+// since is the earliest that any checkpoint gives, or zero.
+func (r *recovery) since() (since eventlog.Position) {
+	for _, checkpoint := range r.saved.Checkpoints {
+		if checkpoint.Since != (eventlog.Position{}) && (since == eventlog.Position{} || since.After(checkpoint.Since)) {
+			since = checkpoint.Since
+		}
+	}
+	return since
 }
 
 // floor is the position up to which the stream owes nothing.

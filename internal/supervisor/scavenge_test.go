@@ -163,3 +163,15 @@ func TestTheInputStreamDoesNotStandInForEventsThatItWasNotShown(t *testing.T) {
 		})
 	}
 }
+
+func TestAFlowThatHasCountedNothingYetTakesNoLossForAMissingBeginning(t *testing.T) {
+	w := newScavengeable(t)
+	s := w.start(direct)
+	s.awaitReading(junction.Direct)
+	s.stop()
+	w.Play("SSSRP")
+	w.scavenge(0)
+
+	w.start(direct).awaitChange(supervisor.Checking, "before revision 2 were scavenged")
+	assert.Empty(t, w.Got())
+}
