@@ -89,12 +89,9 @@ func (r *Run) spreadLoss(l *lane, loss junction.Loss) {
 		}
 		return
 	}
-	n := r.nodes[loss.Node]
+	n := r.nodeThatLost(l, loss)
 	if n != nil && n.lane == l {
 		r.suffer(n, loss)
-	}
-	if n == nil && r.template != nil && r.template.lane == l && r.fleet.Shard.Holds(loss.Node) {
-		r.notice(historyNotice(r.template.stream, loss.Cause))
 	}
 }
 

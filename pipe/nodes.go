@@ -128,8 +128,13 @@ func (r *Run) nodeFor(lane *lane, id string, in *input.Input) *node {
 			"more than %d ids are named upstream and have no stream of their own; if another of them gets one, its count may be wrong", MaxNodes))
 		return nil
 	}
+	return r.copyTemplate(flow)
+}
 
-	from := template.checkpoint()
+// copyTemplate makes a dormant node, in the template's lane.
+func (r *Run) copyTemplate(flow Flow) *node {
+	lane := r.template.lane
+	from := r.template.checkpoint()
 	from.Unverified = true
 	n := r.addNode(flow, true)
 	n.machine = newMachine(flow, from, n.standing.claim)
@@ -144,14 +149,45 @@ func (r *Run) begin(lane *lane, in *input.Input) {
 	if n == nil || n.lane != lane || !n.isDormant() || !in.Origin.After(n.machine.position()) || r.isFull() {
 		return
 	}
-	r.census.dormant--
-	r.census.begun++
-	n.machine.begin(in.Origin.Position)
-	r.touch(n)
+	r.endDormancy(n, in.Origin.Position)
 
 	if _, hasOwnStart := r.loader.starts.ofNode[n.stream.Name]; hasOwnStart {
-		r.recoverAgain(n) // The template says nothing about it.
+		r.recoverAgain(n)
+		n.saved = Checkpoint{Node: n.stream.Node, Fingerprint: n.stream.Fingerprint, Floor: n.saved.Floor, Unverified: true} // The template says nothing about it.
+		return
 	}
+	// Its releases may be among the inputs that every node has lost.
+	if loss, found := lane.losses[""]; found {
+		r.suffer(n, loss)
+	}
+}
+
+func (r *Run) endDormancy(n *node, at eventlog.Position) {
+	r.census.dormant--
+	r.census.begun++
+	n.machine.begin(at)
+	r.touch(n)
+}
+
+// nodeThatLost returns the node whose stream has lost events, if it is served. One that has
+// not turned up yet begins here: it would otherwise do so later, with a count that lacks them.
+func (r *Run) nodeThatLost(lane *lane, loss junction.Loss) *node {
+	n := r.nodes[loss.Node]
+	template := r.template
+	if n == nil && template != nil && template.lane == lane && r.fleet.Shard.Holds(loss.Node) {
+		flow, err := r.fleet.NodeFlow(loss.Node)
+		if err != nil || !loss.Before.After(template.machine.position()) || r.isFull() {
+			return nil
+		}
+		n = r.copyTemplate(flow)
+	}
+	if n == nil || n.lane != lane || !n.isDormant() {
+		return n
+	}
+	if loss.Before.After(n.machine.position()) && !loss.Since(n.machine.since).Beginning && !r.isFull() {
+		r.endDormancy(n, lane.cursor.Position)
+	}
+	return n
 }
 
 // isFull reports, with a notice, that no more nodes may begin.

@@ -128,7 +128,9 @@ func (l loader) readAll(ctx context.Context, attempts []*attempt, checkpoints Ch
 		a.saved.Unaccounted = a.unaccounted
 		if a.own.Unverified {
 			a.saved.Begun = a.own.Floor
-		} else {
+		}
+		// A node that has turned up has a count, even if nobody has looked at its stream.
+		if !a.own.Unverified || a.own.Cursor.Position != (eventlog.Position{}) || a.own.Since != (eventlog.Position{}) {
 			a.saved.Checkpoints = append(slices.Clip(a.saved.Checkpoints), a.own)
 		}
 		return err

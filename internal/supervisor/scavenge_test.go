@@ -175,3 +175,26 @@ func TestAFlowThatHasCountedNothingYetTakesNoLossForAMissingBeginning(t *testing
 	w.start(direct).awaitChange(supervisor.Checking, "before revision 2 were scavenged")
 	assert.Empty(t, w.Got())
 }
+
+func TestANodeWhoseFirstEventsAreLostIsParked(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		if os.Getenv(teststore.Variable) != "" {
+			t.Skip("a scavenge of the named server would disturb the tests beside it")
+		}
+		s := w.start(serving(w.fleet), direct)
+		w.play("Sa Ra P")
+		w.await("a", "P1 1-1")
+		s.stop()
+		w.play("Sb Sb Sb Rb P")
+		require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, w.Staging+"-"+w.Node+"b", eventlog.Any, eventlog.Retention{MaxCount: 1}))
+		w.store.Scavenge(t)
+
+		for range 2 {
+			s = w.start(serving(w.fleet), direct)
+			s.await("parking b", func(status supervisor.Status) bool { return status.Fleet.Parked == 1 && status.Fleet.Running == 1 })
+			w.await("a", "P1 1-1", "P2 1-1")
+			s.stop()
+		}
+		w.await("b")
+	})
+}
