@@ -139,7 +139,7 @@ func (l loader) readAll(ctx context.Context, attempts []*attempt, checkpoints Ch
 
 // recoverAll gives each attempt a machine or a refusal.
 func (l loader) recoverAll(ctx context.Context, source *junction.Source, attempts []*attempt) error {
-	upstream := &movement{source: source, movedAfter: map[eventlog.Position]bool{}}
+	upstream := newMovement(source)
 	return eachAttempt(ctx, attempts, func(ctx context.Context, a *attempt) (err error) {
 		a.machine, err = l.recover(ctx, a.flow, a.saved, a.standing.claim)
 		if errors.Is(err, junction.ErrLost) && a.retriesLoss {

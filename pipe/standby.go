@@ -2,8 +2,9 @@ package pipe
 
 import (
 	"context"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
@@ -40,14 +41,21 @@ func (s *standing) watch(ctx context.Context, rival *ReplacedError, upstream *mo
 
 // movement asks whether upstream holds an input after a position, once for each position.
 type movement struct {
-	source     *junction.Source
-	mu         sync.Mutex
+	source *junction.Source
+	// turn lets one caller ask at a time. Unlike a mutex, it is not waited for once the context has ended.
+	turn       *semaphore.Weighted
 	movedAfter map[eventlog.Position]bool
 }
 
+func newMovement(source *junction.Source) *movement {
+	return &movement{source: source, turn: semaphore.NewWeighted(1), movedAfter: map[eventlog.Position]bool{}}
+}
+
 func (m *movement) hasMovedAfter(ctx context.Context, position eventlog.Position) (bool, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	if err := m.turn.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer m.turn.Release(1)
 	if moved, asked := m.movedAfter[position]; asked {
 		return moved, nil
 	}
