@@ -127,7 +127,7 @@ func (r *Run) startNewFlows(ctx context.Context, attempts []*attempt) error {
 }
 
 func (r *Run) startFlows(ctx context.Context, flows []Flow) (err error) {
-	start := r.pipe.config.Start
+	start := r.startAt
 	flows = slices.DeleteFunc(flows, func(flow Flow) bool { return r.loader.starts.Of(flow) != Start{} })
 	if start.Now && len(flows) > 0 {
 		r.loader.starts, err = storeStarts(ctx, r.log, flows, start.InTransit)

@@ -35,6 +35,15 @@ func New(config Config) *Pipe {
 
 // Open makes a run on one connection, and finds where each node goes on.
 func (p *Pipe) Open(ctx context.Context, log eventlog.Log, source *junction.Source) (*Run, error) {
+	return p.open(ctx, log, source, p.config.Start)
+}
+
+// OpenToHold is [Pipe.Open] for a run that will only be held. It writes nothing, not even a start point.
+func (p *Pipe) OpenToHold(ctx context.Context, log eventlog.Log, source *junction.Source) (*Run, error) {
+	return p.open(ctx, log, source, StartAt{})
+}
+
+func (p *Pipe) open(ctx context.Context, log eventlog.Log, source *junction.Source, startAt StartAt) (*Run, error) {
 	starts, err := ReadStarts(ctx, log)
 	if err != nil {
 		return nil, err
@@ -42,6 +51,7 @@ func (p *Pipe) Open(ctx context.Context, log eventlog.Log, source *junction.Sour
 	r := &Run{
 		pipe:       p,
 		fleet:      p.config.Fleet,
+		startAt:    startAt,
 		log:        log,
 		source:     source,
 		sink:       output.NewSink(log),

@@ -25,12 +25,13 @@ const (
 // One goroutine, the loop, owns every node and lane, and never waits for the
 // store. Each call to the store is a job on a goroutine of its own.
 type Run struct {
-	pipe   *Pipe
-	fleet  Fleet
-	log    eventlog.Log
-	source *junction.Source
-	sink   *output.Sink
-	loader loader
+	pipe    *Pipe
+	fleet   Fleet
+	startAt StartAt
+	log     eventlog.Log
+	source  *junction.Source
+	sink    *output.Sink
+	loader  loader
 
 	nodes map[string]*node
 	// template stands in for the nodes that have not turned up. It is nil unless all nodes are served.

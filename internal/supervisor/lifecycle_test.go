@@ -15,6 +15,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/flowtest"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
@@ -193,5 +194,19 @@ func TestOddUpstreamEvents(t *testing.T) {
 		assert.EqualValues(t, 2, status.Totals.Unreadable)
 		assert.Contains(t, s.log(), "1@"+w.Node+"_maestro-block_7")
 		assert.Zero(t, status.Totals.Restarts)
+	})
+}
+
+func TestAProcessThatIsSuspendedBeforeItsFirstStartStoresNoStartPoint(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		opened := make(chan struct{})
+		s := w.start(direct, gated(pipe.StartsStream, opened), func(config *supervisor.Config) { config.Start.Now = true })
+		require.NoError(t, s.Suspend(t.Context()))
+		close(opened)
+		s.await("held", func(status supervisor.Status) bool { return status.LagSeconds != nil })
+
+		starts, err := pipe.ReadStarts(t.Context(), w.Log)
+		require.NoError(t, err)
+		assert.Zero(t, starts.Of(w.Flow(pull)))
 	})
 }

@@ -95,25 +95,28 @@ func (s *Supervisor) Run(ctx context.Context) {
 
 		if suspended == nil {
 			s.tracker.fire(resumes, nil)
-			s.retry(spell, s.pump)
+			s.retry(spell, work{open: s.pipe.Open, do: s.pump})
 		} else {
 			s.tracker.fire(suspends, nil)
 			close(suspended)
-			s.retry(spell, s.hold)
+			s.retry(spell, work{open: s.pipe.OpenToHold, do: s.hold})
 		}
 		interrupt()
 	}
 }
 
 // work is what is done on a connection, once the checks have passed.
-type work func(context.Context, *pipe.Run) error
+type work struct {
+	open func(context.Context, eventlog.Log, *junction.Source) (*pipe.Run, error)
+	do   func(context.Context, *pipe.Run) error
+}
 
 // retry does the work on one connection after another.
-func (s *Supervisor) retry(ctx context.Context, do work) {
+func (s *Supervisor) retry(ctx context.Context, w work) {
 	delays := backoff.ExponentialBackOff{InitialInterval: firstRetryDelay, MaxInterval: lastRetryDelay, Multiplier: 2, RandomizationFactor: 0.3}
 	for {
 		began := time.Now()
-		err := withRemedy(s.connect(ctx, do))
+		err := withRemedy(s.connect(ctx, w))
 		if ctx.Err() != nil {
 			return
 		}
@@ -141,7 +144,7 @@ func withRemedy(err error) error {
 }
 
 // connect passes the checks in order, and then does the work.
-func (s *Supervisor) connect(ctx context.Context, do work) error {
+func (s *Supervisor) connect(ctx context.Context, w work) error {
 	board := s.tracker.board
 	var log eventlog.Log
 	err := board.Check(ctx, checkStore, checkTimeout, func(ctx context.Context) (err error) {
@@ -164,7 +167,7 @@ func (s *Supervisor) connect(ctx context.Context, do work) error {
 	s.tracker.connected(source.ReadsAll())
 
 	// This has no limit as a whole, since it takes longer the more nodes there are.
-	run, err := s.pipe.Open(ctx, log, source)
+	run, err := w.open(ctx, log, source)
 	if err != nil && ctx.Err() == nil {
 		board.Record(checkOutput, err)
 	}
@@ -176,7 +179,7 @@ func (s *Supervisor) connect(ctx context.Context, do work) error {
 		stopHints := s.startHints(ctx, log)
 		defer stopHints()
 	}
-	return do(ctx, run)
+	return w.do(ctx, run)
 }
 
 func (s *Supervisor) pump(ctx context.Context, run *pipe.Run) error {
