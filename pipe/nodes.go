@@ -151,15 +151,25 @@ func (r *Run) begin(lane *lane, in *input.Input) {
 	}
 	r.endDormancy(n, in.Origin.Position)
 
-	if _, hasOwnStart := r.loader.starts.ofNode[n.stream.Name]; hasOwnStart {
+	if !r.templateCounts(n, in.Origin) {
 		r.recoverAgain(n)
-		n.saved = Checkpoint{Node: n.stream.Node, Fingerprint: n.stream.Fingerprint, Floor: n.saved.Floor, Unverified: true} // The template says nothing about it.
+		n.saved = Checkpoint{Node: n.stream.Node, Fingerprint: n.stream.Fingerprint, Floor: n.saved.Floor, Unverified: true}
 		return
 	}
 	// Its releases may be among the inputs that every node has lost.
 	if loss, found := lane.losses[""]; found {
 		r.suffer(n, loss)
 	}
+}
+
+// templateCounts reports whether a node that turns up at the event can go on with the count that it has from the template.
+func (r *Run) templateCounts(n *node, first eventlog.Locator) bool {
+	if _, hasOwnStart := r.loader.starts.ofNode[n.stream.Name]; hasOwnStart {
+		return false
+	}
+	// The node's earlier events may lie in a gap of the input stream, which the template has passed with only a notice.
+	mayFollowGap := !r.source.ReadsAll() && first.Revision > 0 && r.fleet.junctionStart(r.loader.starts) == eventlog.Locator{}
+	return !mayFollowGap
 }
 
 func (r *Run) endDormancy(n *node, at eventlog.Position) {

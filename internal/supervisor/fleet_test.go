@@ -284,3 +284,19 @@ func TestANodeThatIsParkedFromTheStartKeepsWhereItBegan(t *testing.T) {
 		w.await("a", "P2 1-1")
 	})
 }
+
+func TestANodeWhoseFirstEventsLieInAGapOfTheInputStreamIsParked(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		w.mode = junction.Projection
+		projection := w.fleet.Flow.Projection()
+		require.NoError(t, projection.Install(t.Context(), w.Log))
+		w.play("Sb Sb P")
+		require.Eventually(t, func() bool { return len(w.Records(projection.Target)) == 3 }, flowtest.Patience, 25*time.Millisecond)
+		require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, projection.Target, eventlog.Any, eventlog.Retention{TruncateBefore: 2}))
+
+		s := w.start(serving(w.fleet), plain)
+		w.play("Sb Rb P")
+		s.awaitChange(supervisor.Checking, "the input stream has a gap")
+		w.await("b")
+	})
+}
