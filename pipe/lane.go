@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -152,6 +153,7 @@ func (r *Run) placeHomeless() {
 }
 
 func (r *Run) join(l *lane, n *node) {
+	n.machine.since = cmp.Or(n.machine.since, r.source.Head())
 	l.add(n)
 	if n.owes() {
 		r.queue(n)

@@ -1,7 +1,6 @@
 package pipe
 
 import (
-	"cmp"
 	"errors"
 	"time"
 
@@ -40,7 +39,6 @@ func (r *Run) addNode(flow Flow, dormant bool) *node {
 
 // follow gives a node a machine, and has it wait for a lane.
 func (r *Run) follow(n *node, machine *Machine) {
-	machine.since = cmp.Or(machine.since, r.source.Head())
 	n.machine = machine
 	r.homeless = append(r.homeless, n)
 	r.notice(machine.TakeNotices()...)
