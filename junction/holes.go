@@ -37,9 +37,11 @@ type holeFinder struct {
 func (f *holeFinder) search(ctx context.Context, log eventlog.Log, point eventlog.Position) error {
 	// The record at the position itself is needed for its size.
 	justBefore := f.after.JustBefore()
-	elections, err := eventlog.ReadElections(ctx, log, justBefore)
+	bounded, cancel := context.WithTimeout(ctx, searchTimeout)
+	defer cancel()
+	elections, err := eventlog.ReadElections(bounded, log, justBefore)
 	if err != nil && !isBarred(err) {
-		return err
+		return unanswered(err)
 	}
 	var previous *eventlog.Record
 	for record, err := range eventlog.ReadAll(ctx, watchedLog{Log: log}, justBefore, point, []string{""}) {
