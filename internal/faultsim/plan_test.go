@@ -7,20 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
-	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-const (
-	node             = "node_1"
-	outputStream     = "detecting_tension_output-" + node
-	checkpointStream = "detecting_tension_checkpoint-" + node
-	outputType       = "Tensed"
-
-	// storm is how long faults come.
-	storm = 12 * time.Second
-)
+// storm is how long faults come.
+const storm = 12 * time.Second
 
 // dice are a seeded source of choices.
 type dice struct{ *rand.Rand }
@@ -35,53 +26,25 @@ func (d dice) upTo(limit time.Duration) time.Duration {
 
 func pick[T any](d dice, among ...T) T { return among[d.IntN(len(among))] }
 
-// version is what a deployment sets.
-type version struct {
-	rule statemachine.Rule
-	// wide routes the side streams too.
-	wide bool
-}
-
-func (v version) String() string {
-	if v.wide {
-		return string(v.rule) + "/wide"
-	}
-	return string(v.rule)
-}
-
-func (v version) flow() (pipe.Flow, error) {
-	staging, consensus := []string{stagingStream}, []string{blockPrefix + "*"}
-	if v.wide {
-		staging, consensus = append(staging, sideStaging), append(consensus, sideConsensus)
-	}
-	table, err := junction.NewTable(node, junction.DefaultRoutes(staging, consensus))
-	return pipe.Flow{Routes: table, Rule: v.rule, OutputStream: outputStream, OutputType: outputType}, err
-}
-
-// role is how a replica reads.
-type role string
-
-const (
-	direct  role = "direct"
-	guarded role = "projection"
-	// plain is the projection, with an account that may neither read $all nor manage projections.
-	plain role = "plain"
-)
-
 // plan is all that a seed decides beforehand.
 type plan struct {
-	seed  uint64
-	roles []role
-	// versions are deployed in this order.
+	seed     uint64
+	nodes    []string
 	versions []version
-	// begun is an output stream that another program began.
-	begun bool
-	// prompt is a seed in which only the projection fails, and upstream is there to fall back on.
-	prompt bool
+	replicas []replicaPlan
+	start    pipe.StartAt
+	// namesReleases is a consensus whose releases have keys.
+	namesReleases bool
+	// onVersion24 is a store that behaves as the servers from 24.2 do.
+	onVersion24 bool
+	// isPrompt is a seed in which only the projection fails, and upstream is there to fall back on.
+	isPrompt bool
 	// mishaps may befall a call, at odds of one in rarity.
 	mishaps []mishap
 	rarity  int
-	agenda  []entry
+	// blows names those that are on the agenda.
+	blows  []string
+	agenda []entry
 }
 
 // entry is something that happens at a set time. Its own dice keep it apart from what went before.
@@ -91,91 +54,126 @@ type entry struct {
 }
 
 func (p *plan) String() string {
-	return fmt.Sprintf("seed %d: replicas %v, versions %v, begun by another %t, calls %q at 1 in %d", p.seed, p.roles, p.versions, p.begun, p.mishaps, p.rarity)
+	return fmt.Sprintf("seed %d: nodes %v, replicas %v, named releases %t, starts now %t, calls %q at 1 in %d",
+		p.seed, p.nodes, p.replicas, p.namesReleases, p.start.Now, p.mishaps, p.rarity)
 }
 
-func (p *plan) has(r role) bool { return slices.Contains(p.roles, r) }
-
-// blind is a deployment in which nobody sees what the projection does not.
-func (p *plan) blind() bool { return !p.has(direct) && !p.has(guarded) }
-
-func (p *plan) reroutes() bool {
-	return len(p.versions) > 1 && p.versions[0].wide != p.versions[1].wide
+func (p *plan) hasRole(wanted role) bool {
+	return slices.ContainsFunc(p.replicas, func(r replicaPlan) bool { return r.role == wanted })
 }
+
+func (p *plan) hasBlow(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(p.blows, name) })
+}
+
+func (p *plan) isFleet() bool { return len(p.nodes) > 1 }
 
 func (p *plan) add(at time.Duration, act func(*world, dice)) {
 	p.agenda = append(p.agenda, entry{at, act})
+}
+
+func (p *plan) addBlow(d dice, at time.Duration, b blow) {
+	p.blows = append(p.blows, b.name)
+	p.add(at, b.strike)
+	if b.end != nil {
+		p.add(min(storm, at+d.upTo(6*time.Second)), b.end)
+	}
 }
 
 // newPlan gives each seed a few kinds of fault, and those often: all kinds at
 // once would keep the service too far down for any of them to bite.
 func newPlan(seed uint64) *plan {
 	d := newDice(seed, 0)
-	p := &plan{seed: seed, prompt: d.oneIn(10), rarity: pick(d, 4, 8, 20)}
-	p.versions = []version{{rule: pick(d, statemachine.Pull, statemachine.Eager), wide: d.oneIn(4)}}
-	roles, blows := []role{guarded}, projectionBlows()
-	if !p.prompt {
-		roles = pick(d, roles, []role{direct}, []role{plain}, []role{direct, guarded}, []role{direct, guarded, plain})
-		blows = slices.Concat(blows, processBlows(), streamBlows(), streamBlows())
-		for range d.IntN(5) {
-			p.mishaps = append(p.mishaps, pick(d, mishaps()...))
-		}
+	p := &plan{
+		seed:          seed,
+		nodes:         []string{"node_1", "node_2", "node_3"}[:pick(d, 1, 1, 1, 2, 3)],
+		versions:      []version{newVersion(d)},
+		namesReleases: d.oneIn(5),
+		onVersion24:   d.oneIn(4),
+		isPrompt:      d.oneIn(12),
+		rarity:        pick(d, 4, 8, 20),
 	}
-	for replica := range 1 + d.IntN(3) {
-		p.roles = append(p.roles, pick(d, roles...))
-		p.add(time.Millisecond+d.upTo(time.Second), func(w *world, _ dice) { w.launch(replica) })
-	}
-	for range 1 + d.IntN(5) {
-		b := pick(d, blows...)
-		for range 1 + d.IntN(2) {
-			at := d.upTo(storm)
-			p.add(at, b.strike)
-			if b.end != nil {
-				p.add(min(storm, at+d.upTo(6*time.Second)), b.end)
-			}
-		}
-	}
-	if !p.prompt {
-		p.addHandovers(d)
-	}
-	if !p.prompt && d.oneIn(6) {
-		// Chance would seldom have a replica sleep through a scavenge.
-		at := d.upTo(storm - 3*time.Second)
-		p.add(at, frozen().strike)
-		p.add(at+d.upTo(3*time.Second), scavenged().strike)
-		if d.oneIn(3) {
-			p.add(at+d.upTo(3*time.Second), outputsLost().strike)
-		}
+	if p.isPrompt {
+		p.addReplicas(d, []role{guarded})
+		p.addBlows(d, projectionBlows())
+	} else {
+		p.addFaults(d)
 	}
 	p.addTraffic(d)
 	slices.SortStableFunc(p.agenda, func(a, b entry) int { return cmp.Compare(a.at, b.at) })
 	return p
 }
 
-func (p *plan) addHandovers(d dice) {
-	if p.begun = d.oneIn(8); p.begun {
+func (p *plan) addFaults(d dice) {
+	roles := pick(d, []role{guarded}, []role{direct}, []role{plain}, []role{direct, guarded}, []role{direct, guarded, plain})
+	p.addReplicas(d, roles)
+	if d.oneIn(4) {
+		p.addVersions(d, roles)
+	}
+	if p.isFleet() && d.oneIn(2) {
+		p.addMove(d, roles)
+	}
+	if d.oneIn(8) {
+		p.addStart(d)
+	}
+	for range d.IntN(5) {
+		p.mishaps = append(p.mishaps, pick(d, mishaps()...))
+	}
+	blows := slices.Concat(projectionBlows(), processBlows(), streamBlows(), streamBlows())
+	if p.isFleet() {
+		blows = slices.Concat(blows, nodeBlows())
+	}
+	p.addBlows(d, blows)
+	p.addPast(d)
+	if d.oneIn(4) {
+		p.addUnseenScavenge(d)
+	}
+}
+
+func (p *plan) addBlows(d dice, among []blow) {
+	for range 1 + d.IntN(5) {
+		chosen := pick(d, among...)
+		for range 1 + d.IntN(2) {
+			p.addBlow(d, d.upTo(storm), chosen)
+		}
+	}
+}
+
+// addPast adds what other programs, and the first release, have left in the store.
+func (p *plan) addPast(d dice) {
+	if d.oneIn(8) {
 		for range 1 + d.IntN(3) {
 			// The other program may go on for a while beside the service.
-			p.add(d.upTo(pick(d, time.Millisecond, time.Millisecond, 3*time.Second)), (*world).appendByHand)
+			p.addBlow(d, d.upTo(pick(d, time.Millisecond, time.Millisecond, 3*time.Second)), otherProgram)
 		}
 	}
-	if !d.oneIn(4) {
+	if d.oneIn(10) {
+		p.addBlow(d, d.upTo(time.Millisecond), checkpointOfVersion24)
+	}
+}
+
+// addUnseenScavenge has the service sleep through a scavenge, as chance would seldom have it.
+func (p *plan) addUnseenScavenge(d dice) {
+	at := time.Second + d.upTo(storm-5*time.Second)
+	p.addBlow(d, at, pick(d, freeze, allFrozen, allDown))
+	for range 2 {
+		p.add(at+d.upTo(time.Second), (*world).traffic)
+	}
+	p.addBlow(d, at+time.Second+d.upTo(time.Second), upstreamScavenged)
+	if d.oneIn(4) {
+		p.addBlow(d, at+d.upTo(3*time.Second), outputsLost)
+	}
+}
+
+// addStart leaves out fleets that are served both by name and as all nodes, since each way stores its own start point.
+func (p *plan) addStart(d dice) {
+	differs := func(r replicaPlan) bool { return r.scope.allNodes != p.replicas[0].scope.allNodes }
+	if slices.ContainsFunc(p.replicas, differs) {
 		return
 	}
-	old := p.versions[0]
-	otherRule := map[statemachine.Rule]statemachine.Rule{statemachine.Pull: statemachine.Eager, statemachine.Eager: statemachine.Pull}[old.rule]
-	p.versions = append(p.versions, pick(d, version{otherRule, old.wide}, version{old.rule, !old.wide}, version{otherRule, !old.wide}))
-	if d.oneIn(2) {
-		p.versions = append(p.versions, old)
-	}
-	at := time.Second
-	for _, next := range p.versions[1:] {
-		at += d.upTo(2 * time.Second)
-		p.add(at, func(w *world, _ dice) { w.release(next) })
-		for replica := range p.roles {
-			at += d.upTo(time.Second)
-			p.add(at, func(w *world, _ dice) { w.replace(replica, next) })
-		}
+	p.start.Now = true
+	if !p.hasRole(plain) && !d.oneIn(3) {
+		p.start.InTransit = new(d.Uint64N(3))
 	}
 }
 
@@ -183,21 +181,22 @@ func (p *plan) addTraffic(d dice) {
 	for range d.IntN(4) {
 		p.add(d.upTo(time.Millisecond), (*world).traffic)
 	}
-	for range 8 + d.IntN(12) {
+	for range 8 + d.IntN(12) + 4*(len(p.nodes)-1) {
 		p.add(d.upTo(storm), (*world).traffic)
 	}
-	if d.oneIn(200) {
+	if len(p.versions) == 1 && d.oneIn(200) {
 		p.add(d.upTo(storm), (*world).flood)
 	}
 }
 
 // faultNames lists what a run of the default length must have met.
 func faultNames() []string {
-	names := []string{"upgrade", "output by hand"}
+	names := []string{metUpgrade, metVisitor, metTakeBack, metHidden, metRepeat, metWriteOff, metStart, metLossRefused, metLateNode}
 	for _, m := range mishaps() {
 		names = append(names, string(m))
 	}
-	for _, b := range slices.Concat(projectionBlows(), processBlows(), streamBlows()) {
+	others := []blow{otherProgram, checkpointOfVersion24}
+	for _, b := range slices.Concat(projectionBlows(), processBlows(), streamBlows(), nodeBlows(), others) {
 		names = append(names, b.name)
 	}
 	return names

@@ -3,6 +3,7 @@ package faultsim
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,108 +14,212 @@ import (
 )
 
 const (
-	// failover is how long a broken projection may hold up an output.
-	failover = 2 * time.Second
-	// liveness is how long after the last fault, or the last remedy, all that is
-	// owed must be written. The heartbeat may take 30 s of it, if its own look hangs too.
-	liveness = 45 * time.Second
-	// repair is how long every replica has to be running again, on its own junction and with the right counts.
-	repair = 3 * time.Minute
-	// remedies is how often the operator does what a status asks.
-	remedies = 6
+	// liveness is how soon outputs must go on while any process is alive.
+	liveness = 20 * time.Second
+	// hangTimeout is the longest that the service waits for one call.
+	hangTimeout = time.Minute
+	// repairTimeout is how long every process has to be running again, on its own junction and with the right counts.
+	repairTimeout = 3 * time.Minute
+	// operatorDelay is how long a refusal must stand before the operator does what it asks, at most maxRemedies times.
+	operatorDelay = 8 * time.Second
+	maxRemedies   = 12
+	pollInterval  = 500 * time.Millisecond
 )
 
-// recover waits for the service to make up for the storm. The operator steps in
-// only for a refusal that the stated limits allow, and does only what it asks.
+// recover waits for the service to make up for the storm, and then sees that it still works.
 func (w *world) recover() error {
-	d := newDice(w.seed, 1<<32)
-	if w.has(plain) && w.gapped() {
-		// Without $all, a gap at the very end of the input stream shows only with the next input.
+	d := newDice(w.plan.seed, 1<<32)
+	if w.plan.hasRole(plain) {
+		// Without $all, what is missing at the very end of the input stream shows only with the next input.
 		w.sleep(4 * time.Second)
-		w.produce(d, w.blockStream(), "ConsensusReached", "{}", meaning{pulled: true})
+		w.plainPull()
 	}
-	for since, left := time.Now(), remedies; ; w.sleep(500 * time.Millisecond) {
-		missing, err := w.audit()
-		if err != nil {
+	if err := w.settle(d, w.lingering()); err != nil {
+		return err
+	}
+
+	w.endSomeProcesses(d)
+	for _, node := range w.plan.nodes {
+		w.stage(d, queueName{node: node}) // Every node has now turned up.
+		w.setInTransit(node, 0)
+	}
+	w.plainPull()
+	return w.settle(d, w.lingering())
+}
+
+// lingering is how much longer the faults of the storm may keep a process from its work.
+func (w *world) lingering() time.Duration {
+	over := storm + 8*time.Second
+	hangs := func(m mishap) bool { return m == hung || m == unanswered || m == halfOpen || m == silent }
+	if slices.ContainsFunc(w.plan.mishaps, hangs) {
+		over = storm + hangTimeout
+	}
+	return max(0, over-w.elapsed())
+}
+
+// endSomeProcesses retires the version that writes, if another stands by for all its nodes, and may restart the rest.
+func (w *world) endSomeProcesses(d dice) {
+	for _, r := range w.replicas {
+		p := r.process.Load()
+		hasStandby := func(other *process) bool {
+			return other.scope.String() == r.scope.String() && other.settings.version != p.settings.version && isStandingBy(other.service.Status())
+		}
+		switch {
+		case r.deployed.Err() != nil:
+		case slices.ContainsFunc(w.running(), hasStandby) && !isStandingBy(p.service.Status()):
+			w.retire(r, d)
+		case d.oneIn(3):
+			pick(d, p.kill, p.stop)()
+		}
+	}
+}
+
+func isStandingBy(status supervisor.Status) bool {
+	return strings.Contains(status.Cause, "has been replaced")
+}
+
+// settle waits until nothing is owed and every process is well. The operator
+// steps in only for a refusal that the seed's faults justify, and does only what it asks.
+func (w *world) settle(d dice, grace time.Duration) error {
+	since := time.Now().Add(grace)
+	var refusedSince time.Time
+	for remedies := 0; ; w.sleep(pollInterval) {
+		if err := w.audit(); err != nil {
 			return err
 		}
-		remedy, refusing, unwell := w.examine()
-		switch waited := time.Since(since); {
-		case len(missing) == 0 && unwell == nil:
+		found := w.examine()
+		if found.owed == nil && found.unwell == nil {
 			return nil
-		case remedy != nil && left > 0 && (len(missing) == 0 || refusing == len(w.replicas)):
-			if !remedy() {
-				return nil
+		}
+		if found.remedy == nil || refusedSince.IsZero() {
+			refusedSince = time.Now()
+		}
+		switch waited := time.Since(since); {
+		case time.Since(refusedSince) >= operatorDelay && remedies < maxRemedies:
+			found.remedy(d)
+			remedies++
+			refusedSince = time.Now()
+			since = time.Now().Add(w.lingering())
+		case found.owed != nil && waited > liveness && (found.remedy == nil || remedies == maxRemedies):
+			return fmt.Errorf("stuck: %w", errors.Join(found.owed, found.unwell))
+		case waited > repairTimeout:
+			return fmt.Errorf("never well again: %w", found.unwell)
+		}
+	}
+}
+
+// findings says what is not yet as it should be.
+type findings struct {
+	owed, unwell error
+	// remedy is set if a process is refusing rightly.
+	remedy func(dice)
+}
+
+func (w *world) examine() (found findings) {
+	for _, r := range w.replicas {
+		if r.deployed.Err() == nil && !slices.Contains(w.running(), r.process.Load()) {
+			found.unwell = fmt.Errorf("replica %s is down", r.name)
+		}
+	}
+	for _, node := range w.plan.nodes {
+		ledger := w.ledgers[node]
+		if !w.isBarred(ledger) && !w.isPaid(ledger) {
+			found.owed = fmt.Errorf("outputs of %s are owed after %s", node, ledger.covered())
+		}
+		for _, p := range w.running() {
+			if !p.scope.serves(node) {
+				continue
 			}
-			w.sleep(8 * time.Second) // A status may be out of date for a check and a pause.
-			since, left = time.Now(), left-1
-		case len(missing) > 0 && waited > liveness:
-			return fmt.Errorf("stuck: %d outputs are owed, from %+v on: %w", len(missing), missing[0], unwell)
-		case waited > repair:
-			return fmt.Errorf("never well again: %w", unwell)
+			status, isServed := p.service.NodeStatus(node)
+			if !isServed {
+				status = p.service.Status()
+			}
+			if w.isWell(p, ledger, status, isServed) {
+				continue
+			}
+			found.unwell = fmt.Errorf("%s has %s %s at %d-%d, reading %q: %s%s",
+				p.name, node, status.State, status.Staged, status.Released, status.Source.Reading, status.Cause, status.Source.Why)
+			if remedy := w.remedy(p, ledger, status); remedy != nil {
+				found.remedy = remedy
+			}
 		}
 	}
+	return found
 }
 
-// examine finds a replica that is not as it should be, and a remedy if any is refusing rightly.
-func (w *world) examine() (remedy func() bool, refusing int, unwell error) {
-	_, staged, released := w.count(w.current)
-	for i := range w.replicas {
-		p := w.replicas[i].process.Load()
-		status := p.Status()
-		if p.running.Err() != nil || status.State != supervisor.Running || status.Source.Reading != status.Source.Junction ||
-			status.Staged != staged || status.Released != released {
-			unwell = fmt.Errorf("%s is %s at %d-%d of %d-%d, reading %q: %s%s",
-				p.name, status.State, status.Staged, status.Released, staged, released, status.Source.Reading, status.Cause, status.Source.Why)
-		}
-		if r := w.remedy(p, status); r != nil && status.State == supervisor.Checking && status.Remedy != "" {
-			remedy, refusing = r, refusing+1
-		}
+func (w *world) isBarred(ledger *ledger) bool {
+	return ledger.tombstoned || w.isDenied(outputStream(ledger.node))
+}
+
+// isPaid reports whether nothing is owed under the version that wrote last, or under one that runs.
+func (w *world) isPaid(ledger *ledger) bool {
+	anyCount := func(count) bool { return true }
+	if ledger.last != nil && ledger.isSettled(ledger.last.version, anyCount) {
+		return true
 	}
-	return remedy, refusing, unwell
+	return slices.ContainsFunc(w.running(), func(p *process) bool {
+		return p.scope.serves(ledger.node) && ledger.isSettled(p.settings.version, anyCount)
+	})
 }
 
-// remedy is nil unless the status gives a refusal that this seed's faults
-// justify. It returns false if no right output can ever follow.
-func (w *world) remedy(p *process, status supervisor.Status) func() bool {
+func (w *world) isWell(p *process, ledger *ledger, status supervisor.Status, isServed bool) bool {
+	own := p.settings.version
+	switch {
+	case !isServed:
+		return p.scope.allNodes && ledger.turnsUp(own) == never
+	case w.isBarred(ledger):
+		return true
+	case isStandingBy(status):
+		return ledger.last != nil && ledger.last.version != own || ledger.outputsLost && len(w.plan.versions) > 1
+	}
+	// A version disables the junctions of the others, and they leave it at that.
+	mayBeSuperseded := len(w.plan.versions) > 1 && p.role == guarded
+	isRunning := status.State == supervisor.Running && status.Source.Reading == status.Source.Junction || mayBeSuperseded && status.State == supervisor.Degraded
+	return isRunning && ledger.isSettled(own, func(c count) bool { return c.staged == status.Staged && c.released == status.Released })
+}
+
+// remedy is nil unless the status gives a refusal that this seed's faults justify.
+func (w *world) remedy(p *process, ledger *ledger, status supervisor.Status) func(dice) {
 	says := func(refusal error) bool { return strings.Contains(status.Cause, refusal.Error()) }
-	do := func(name string, act func()) func() bool {
-		return func() bool {
-			w.meet("operator", "refusal: "+name, p.name)
-			if act != nil {
-				act()
-			}
-			return act != nil
-		}
+	asksForCount := strings.Contains(status.Remedy, "correct --in-transit N")
+	sayTheCount := func(met string) {
+		w.meet(operatorName, met, p.name)
+		w.setInTransit(ledger.node, len(w.producer.queue(queueName{node: ledger.node}).waiting))
 	}
 	switch {
-	case says(errors.New("has been replaced")) && w.overtaken(p):
-		return do("replaced", p.stop)
-	case says(pipe.ErrUnaccounted) && w.outputLost && w.upstreamLost:
-		return do("outputs and upstream gone", nil)
-	case says(pipe.ErrUnaccounted) && w.outputLost && w.handedOver():
-		return do("another's outputs gone", func() {
-			w.retain(outputStream, eventlog.Retention{}) // Or the event may expire before a replica has read it.
-			w.appendByHand(dice{})
-		})
-	case says(junction.ErrLost) && p.role == plain && w.gapped():
-		return do("gap", func() { w.command(eventlog.Reset); w.install() })
+	case says(pipe.ErrUnaccounted) && asksForCount && ledger.outputsLost:
+		return func(dice) { sayTheCount("refusal: outputs gone") }
+	case says(junction.ErrLost) && asksForCount && w.mayHaveLostInputs():
+		return func(d dice) {
+			if strings.Contains(status.Remedy, "reset the projection") && !w.damage.upstreamLost && d.oneIn(2) {
+				w.meet(operatorName, "refusal: gap, and a reset", p.name)
+				w.command(p.settings.fleet.Flow.Projection(), eventlog.Reset)
+				w.install(p.settings)
+				return
+			}
+			sayTheCount(w.classifyLoss(p, ledger))
+		}
 	case strings.Contains(status.Remedy, "detecting-tension install") && p.role == plain:
-		return do("projection", w.install)
+		return func(dice) {
+			w.meet(operatorName, "refusal: projection", p.name)
+			w.install(p.settings)
+		}
 	}
 	return nil
 }
 
-// gapped reports whether the input stream may have lost events that no reset brings back.
-func (w *world) gapped() bool { return w.inputLost || w.unfinishedRebuilds.Load() > 0 }
-
-// overtaken reports whether the stream passed to another version during the process's life.
-func (w *world) overtaken(p *process) bool {
-	for i, o := range w.written {
-		passed := i == 0 || w.written[i-1].Fingerprint != o.Fingerprint
-		if passed && !o.byHand() && o.Fingerprint != w.fingerprint(p.version) && o.record.Created.After(p.born) {
-			return true
-		}
+// classifyLoss tells a refusal for inputs that are gone from one for a loss that the service could only not rule out.
+func (w *world) classifyLoss(p *process, ledger *ledger) string {
+	isLost := func(event *upstreamEvent) bool {
+		return event.isRemoved && event.record.Position.After(ledger.covered())
 	}
-	return false
+	switch {
+	case p.role == plain && w.hasGap():
+		return "refusal: gap"
+	case p.role == plain && w.damage.hiddenEventPassed:
+		return "refusal: hidden event"
+	case slices.ContainsFunc(ledger.events, isLost) || ledger.outputsLost:
+		return metLossRefused
+	}
+	return "refusal: false stop"
 }

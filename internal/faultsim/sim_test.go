@@ -1,5 +1,5 @@
 // Package faultsim runs the real pipeline in virtual time, over a log engine
-// that injects faults, and holds the output stream against a plain count.
+// that injects faults, and holds each output stream against a plain count.
 //
 //	go test ./internal/faultsim                                  # 500 seeds
 //	go test ./internal/faultsim -run Seeds -timeout 0 -seeds 50000
@@ -31,12 +31,17 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const defaultSeeds = 500
+const (
+	defaultSeeds = 500
+	// maxFailures is how many seeds may fail before the rest are left out.
+	maxFailures = 40
+)
 
 var (
 	oneSeed = flag.Uint64("seed", 0, "run only this seed, and log its trace")
 	seeds   = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
 	from    = flag.Uint64("from", 1, "the first of them")
+	stories = flag.Uint64("stories", 3, "how many failed seeds log their traces")
 )
 
 func TestSeeds(t *testing.T) {
@@ -56,16 +61,16 @@ func TestSeeds(t *testing.T) {
 	for worker := range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			t.Run(fmt.Sprint("worker ", worker), func(t *testing.T) {
-				for n := taken.Add(1); n <= *seeds && failed.Load() < 20; n = taken.Add(1) {
+				for n := taken.Add(1); n <= *seeds && failed.Load() < maxFailures; n = taken.Add(1) {
 					w, err := simulate(t, dir, *from+n-1, noBug)
 					if err != nil {
-						t.Errorf("-seed %d: %v", w.seed, err)
-						if failed.Add(1) <= 3 {
+						t.Errorf("-seed %d: %v", w.plan.seed, err)
+						if failed.Add(1) <= *stories {
 							t.Log(w.story())
 						}
 					}
 					mu.Lock()
-					for name := range w.met {
+					for name := range w.diary.met {
 						met[name]++
 					}
 					mu.Unlock()

@@ -3,9 +3,6 @@ package faultsim
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,111 +14,141 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/eventlog/embedded"
-	"github.com/detecting-tension/detecting-tension/pipe"
-	"github.com/detecting-tension/detecting-tension/projections"
 )
+
+const operatorName = "operator"
 
 // world is one seed's store and replicas. The goroutine that calls run is the
 // director: it acts only while all the others wait.
 type world struct {
-	*plan
-	t       *testing.T
-	ctx     context.Context
-	dir     string
-	planted bug
-	began   time.Time
-	flows   map[version]pipe.Flow
-
-	store    atomic.Pointer[embedded.Store]
-	replicas []replica
-	// operator makes its calls as a process does, but none goes wrong.
-	operator *process
-	// deployed ends when the replicas are to stop for good.
-	deployed context.Context
-	undeploy context.CancelFunc
+	plan     *plan
+	t        *testing.T
+	ctx      context.Context
+	dir      string
+	planted  bug
+	began    time.Time
+	replicas []*replica
 	tasks    sync.WaitGroup
-	// calm is set once faults have stopped, and mute while projection calls hang.
-	calm, mute atomic.Bool
+	diary    diary
+
+	store atomic.Pointer[embedded.Store]
+	// isCalm is set once faults have stopped.
+	isCalm, projectionsHang atomic.Bool
+	// downUntil is the time before which no process starts again.
+	downUntil    atomic.Pointer[time.Time]
+	deniedStream atomic.Pointer[string]
 	// firstsInDoubt counts the calls under way on the strength of which a process would write output 0.
 	firstsInDoubt atomic.Int32
-	// unfinishedRebuilds counts the connections that have deleted an input stream, and not yet reset its projection.
-	unfinishedRebuilds atomic.Int32
+	// inputsDeleted is set once a process has deleted an input stream, to rebuild it.
+	inputsDeleted atomic.Bool
+	stalls        stalls
 
 	// These belong to the director.
-	producer
-	record
-	admin                               eventlog.Log
-	current                             version
-	inputLost, outputLost, upstreamLost bool
-	closed                              map[string]bool
+	admin    eventlog.Log
+	producer producer
+	history  history
+	ledgers  map[string]*ledger
+	damage   damage
+}
 
+// stalls holds the projections that are stopped, and that the server calls running.
+type stalls struct {
 	mu      sync.Mutex
 	stalled map[string]bool
 	wedged  bool
-
-	diary    sync.Mutex
-	trace    []line
-	met      map[string]bool
-	landings []landing
-	failure  error
-}
-
-// line is formatted only if somebody reads it.
-type line struct {
-	at          time.Time
-	who, format string
-	args        []any
 }
 
 func newWorld(t *testing.T, dir string, seed uint64, planted bug) *world {
 	t.Helper()
 	w := &world{
-		plan: newPlan(seed), t: t, ctx: t.Context(), dir: dir, planted: planted, began: time.Now(),
-		flows: map[version]pipe.Flow{}, producer: producer{meanings: map[uuid.UUID]meaning{}},
-		closed: map[string]bool{}, stalled: map[string]bool{}, met: map[string]bool{},
+		plan:     newPlan(seed),
+		t:        t,
+		ctx:      t.Context(),
+		dir:      dir,
+		planted:  planted,
+		began:    time.Now(),
+		diary:    diary{met: map[string]bool{}},
+		stalls:   stalls{stalled: map[string]bool{}},
+		producer: producer{meanings: map[uuid.UUID]meaning{}, queues: map[queueName]*queue{}},
+		ledgers:  map[string]*ledger{},
+		damage:   damage{tombstoned: map[string]bool{}},
 	}
-	for _, v := range w.versions {
-		flow, err := v.flow()
-		w.must(err)
-		w.flows[v] = flow
+	for _, node := range w.plan.nodes {
+		w.ledgers[node] = &ledger{world: w, node: node, versions: map[string]version{}, strays: map[uint64]bool{}}
+		for _, v := range w.plan.versions {
+			w.ledgers[node].versions[w.fingerprint(v, node)] = v
+		}
 	}
-	w.current, w.replicas = w.versions[0], make([]replica, len(w.roles))
-	for i := range w.replicas {
-		w.replicas[i].version.Store(&w.versions[0])
+	for i, planned := range w.plan.replicas {
+		r := &replica{name: string(rune('a' + i)), role: planned.role, scope: planned.scope}
+		r.deployed, r.undeploy = context.WithCancel(w.ctx)
+		w.configure(r, planned.version)
+		w.replicas = append(w.replicas, r)
 	}
-	w.deployed, w.undeploy = context.WithCancel(w.ctx)
-	w.operator = w.newProcess("operator", guarded, w.current)
 	return w
+}
+
+func (w *world) fingerprint(v version, node string) string {
+	own, err := w.plan.fleet(v, scope{named: []string{node}})
+	w.must(err)
+	return string(own.Flow.Output().Fingerprint)
 }
 
 // run plays the seed, and returns what the oracle has against it.
 func (w *world) run() error {
 	w.openStore()
-	if w.has(plain) {
-		w.install()
+	for i, entry := range w.plan.agenda {
+		w.sleep(entry.at - w.elapsed())
+		entry.act(w, newDice(w.plan.seed, uint64(i+1)))
+		// The sooner an output is judged, the fewer faults there are to excuse it.
+		if w.audit() != nil {
+			break
+		}
 	}
-	for i, entry := range w.agenda {
-		w.sleep(time.Until(w.began.Add(entry.at)))
-		entry.act(w, newDice(w.seed, uint64(i+1)))
-	}
-	w.sleep(time.Until(w.began.Add(storm)))
+	w.sleep(storm - w.elapsed())
 	w.unstall(dice{}) // The first try may have met a server without projections.
-	w.calm.Store(true)
+	w.isCalm.Store(true)
 	w.note("world", "faults stop")
 	stuck := w.recover()
 
-	w.undeploy()
-	stopped := time.Now()
-	if w.tasks.Wait(); time.Since(stopped) > liveness {
-		w.fail("the replicas took %v to stop", time.Since(stopped))
+	for _, r := range w.replicas {
+		r.undeploy()
 	}
-	_, wrong := w.audit()
+	stopped := time.Now()
+	w.tasks.Wait()
+	if took := time.Since(stopped); took > liveness {
+		w.fail("the replicas took %v to stop", took)
+	}
+	// Every append has landed by now, so this also finds a duplicate that came after the stream was right.
+	wrong := w.audit()
 	w.must(w.store.Load().Close())
-	return cmp.Or(wrong, w.fought(), w.failure, stuck, w.tardy())
+	if wrong != nil {
+		return wrong
+	}
+	return cmp.Or(w.findFight(), w.diary.failure, stuck, w.findDelay())
 }
 
-func (w *world) sleep(d time.Duration) {
-	time.Sleep(d)
+func (w *world) audit() error {
+	w.harvest()
+	for _, node := range w.plan.nodes {
+		if err := w.ledgers[node].audit(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *world) elapsed() time.Duration { return time.Since(w.began) }
+
+// sleep lets time pass, and a scavenge that is under way finish.
+func (w *world) sleep(span time.Duration) {
+	until := time.Now().Add(span)
+	if removalAt := w.damage.removalAt; !removalAt.IsZero() && removalAt.Before(until) {
+		time.Sleep(time.Until(removalAt))
+		synctest.Wait()
+		w.finishScavenge()
+	}
+	time.Sleep(time.Until(until))
 	synctest.Wait()
 }
 
@@ -133,7 +160,11 @@ func (w *world) must(err error) {
 }
 
 func (w *world) openStore(options ...embedded.Option) {
-	store, err := embedded.Open(w.dir, append(options, embedded.WithoutSync())...)
+	options = append(options, embedded.WithoutSync())
+	if w.plan.onVersion24 {
+		options = append(options, embedded.AsVersion24())
+	}
+	store, err := embedded.Open(w.dir, options...)
 	w.must(err)
 	w.admin, err = store.Dial(w.ctx)
 	w.must(err)
@@ -143,7 +174,8 @@ func (w *world) openStore(options ...embedded.Option) {
 func (w *world) restartStore(down time.Duration, options ...embedded.Option) {
 	w.note("world", "the store is down for %v", down.Round(time.Millisecond))
 	w.must(w.store.Load().Close())
-	w.sleep(down)
+	time.Sleep(down)
+	synctest.Wait()
 	w.openStore(options...)
 }
 
@@ -152,70 +184,26 @@ func (w *world) append(stream string, events ...eventlog.Event) {
 	w.must(err)
 }
 
-func (w *world) projection() projections.Definition { return w.flows[w.current].Projection() }
+func (w *world) next(stream string) uint64 {
+	next, err := w.admin.Next(w.ctx, stream)
+	w.must(err)
+	return next
+}
 
-// install is `detecting-tension install`. If it fails, a replica's status will ask for it again.
-func (w *world) install() {
+func (w *world) isDenied(stream string) bool {
+	denied := w.deniedStream.Load()
+	return denied != nil && *denied == stream
+}
+
+// install is `detecting-tension install`. If it fails, a status will ask for it again.
+func (w *world) install(of *settings) {
 	ctx, cancel := context.WithTimeout(w.ctx, time.Second)
 	defer cancel()
-	log, err := w.operator.dial(ctx)
+	// The operator makes its calls as a process does, but none goes wrong.
+	operator := &process{world: w, name: operatorName, role: guarded, alive: w.ctx, calls: map[string]uint64{}}
+	log, err := operator.dial(ctx)
 	w.must(err)
-	w.note("operator", "has installed: %v", w.projection().Install(ctx, log))
+	w.note(operatorName, "has installed: %v", of.fleet.Flow.Projection().Install(ctx, log))
 	w.must(log.Close())
 	synctest.Wait()
-}
-
-// release begins a rolling upgrade, or a rollback.
-func (w *world) release(next version) {
-	w.meet("world", "upgrade", next.String())
-	if w.current = next; w.has(plain) {
-		w.install()
-	}
-}
-
-func (w *world) replace(index int, next version) {
-	w.replicas[index].version.Store(&next)
-	if p := w.replicas[index].process.Load(); p != nil {
-		p.stop()
-	}
-}
-
-func (w *world) handedOver() bool { return w.begun || len(w.versions) > 1 }
-
-func (w *world) note(who, format string, args ...any) {
-	w.diary.Lock()
-	defer w.diary.Unlock()
-	w.trace = append(w.trace, line{time.Now(), who, format, args})
-}
-
-// meet notes a fault, for the trace and the tally.
-func (w *world) meet(who, name, detail string) {
-	w.note(who, "** %s %s", name, detail)
-	w.diary.Lock()
-	defer w.diary.Unlock()
-	w.met[name] = true
-}
-
-func (w *world) fail(format string, args ...any) {
-	w.diary.Lock()
-	defer w.diary.Unlock()
-	w.failure = cmp.Or(w.failure, fmt.Errorf(format, args...))
-}
-
-// story is the plan and the trace.
-func (w *world) story() string {
-	w.diary.Lock()
-	defer w.diary.Unlock()
-	trace := slices.Clone(w.trace)
-	for _, r := range w.upstream {
-		m, _ := w.meant(r)
-		trace = append(trace, line{r.Created, "upstream", "%s %s at %d %+v", []any{r.Type, r.Locator(), r.Position.Commit, m}})
-	}
-	slices.SortStableFunc(trace, func(a, b line) int { return a.at.Compare(b.at) })
-	var story strings.Builder
-	story.WriteString(w.String())
-	for _, l := range trace {
-		fmt.Fprintf(&story, "\n%8.3f %-8s %s", l.at.Sub(w.began).Seconds(), l.who, fmt.Sprintf(l.format, l.args...))
-	}
-	return strings.ReplaceAll(story.String(), "detecting_tension_", "")
 }
