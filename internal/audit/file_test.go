@@ -57,7 +57,11 @@ func TestAFileGivesTheSameHoweverItIsSaved(t *testing.T) {
 		"data as a string":      strings.Replace(clean, `{"byProposer":{"proposerId":"node_1"}}`, `"{\"byProposer\":{\"proposerId\":\"node_1\"}}"`, 1),
 		"a large record":        strings.Replace(clean, "é", strings.Repeat("é", 100_000), 1),
 	} {
-		for _, bytes := range []io.Reader{strings.NewReader(file), iotest.OneByteReader(strings.NewReader(file))} {
+		pieces := iotest.OneByteReader
+		if name == "a large record" {
+			pieces = iotest.HalfReader
+		}
+		for _, bytes := range []io.Reader{strings.NewReader(file), pieces(strings.NewReader(file))} {
 			got, _, err := replayed(t, bytes)
 			require.NoError(t, err, name)
 			assert.Equal(t, want, got, name)

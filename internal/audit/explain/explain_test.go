@@ -104,6 +104,7 @@ func TestEachPullHasItsReason(t *testing.T) {
 
 	w.fleet.Flow.Rule = statemachine.Pull
 	assert.Equal(t, AlreadyTold, w.verdicts()[3], "the rule of that time counts, not that of the settings")
+	assert.Contains(t, w.explain(at(Moment{Time: time.Now()}), 20).String(), "as the service did, under --rule once --lost-after 2)")
 	require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, w.Output, eventlog.Any, eventlog.Retention{MaxCount: 1}))
 	assert.Equal(t, Expired, w.verdicts()[2])
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/internal/audit"
+	"github.com/detecting-tension/detecting-tension/internal/audit/link"
 	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
@@ -70,6 +71,8 @@ type Line struct {
 	Tensed  bool    `json:"tensed"`
 	Verdict Verdict `json:"verdict,omitempty"`
 	Output  *Output `json:"output,omitempty"`
+	// CountedUnder names the settings of that time, if they were not those given.
+	CountedUnder string `json:"countedUnder,omitempty"`
 	// Why is all that in words.
 	Why string `json:"why,omitempty"`
 }
@@ -124,10 +127,21 @@ func (e *explainer) describe(in *input.Input, outcome statemachine.Outcome, befo
 	default:
 		line.Why = e.effect(in, line, before)
 	}
-	if version := e.link.Version.Flow.Output().Fingerprint; version != e.stream.Fingerprint {
-		line.Why = joinReasons(line.Why, "counted as the service then did, under "+string(version))
+	if e.link.Version != e.versions.Own() {
+		line.CountedUnder = versionText(e.link.Version)
 	}
 	return line
+}
+
+func versionText(version link.Version) string {
+	text := "--rule " + string(version.Flow.Rule)
+	if version.Flow.LostAfter > 0 {
+		text += fmt.Sprint(" --lost-after ", version.Flow.LostAfter)
+	}
+	if version.Keyless {
+		text += " and routes without keys"
+	}
+	return text
 }
 
 func whyTensed(line Line) string {

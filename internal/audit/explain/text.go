@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -53,7 +54,7 @@ func (o Origin) String() string {
 func (e Explanation) table() string {
 	var padded strings.Builder
 	table := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
-	var date string
+	var date, settings string
 	isMarked := false
 	for _, line := range e.Inputs {
 		if line.Place == After && !isMarked {
@@ -63,6 +64,10 @@ func (e Explanation) table() string {
 		if today := line.Time.Format(time.DateOnly + " -07:00"); today != date {
 			date = today
 			fmt.Fprintf(table, "\t%s\tinput\tin transit\tevent\t\n", date)
+		}
+		if line.CountedUnder != settings {
+			settings = line.CountedUnder
+			fmt.Fprintf(table, "\t\t\t\t\t(from here counted as the service did, under %s)\n", cmp.Or(settings, "the settings given"))
 		}
 		mark := ""
 		if line.Place == Within {
