@@ -52,17 +52,14 @@ func (c simulateCommand) Run(ctx context.Context, app *app) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	if !c.Compare {
-		load := simulate.Bursts
-		if c.Load != nil {
-			load = *c.Load
-		}
-		return app.play(ctx, simulate.Simulation{Scenario: c.scenario(load), Dial: app.settings.Store.Dial, Duration: c.Duration})
+	if c.Compare {
+		return c.compare(ctx, app)
 	}
-	if app.settings.HasStore {
-		return c.compare(ctx, app, app.settings.Store)
+	load := simulate.Bursts
+	if c.Load != nil {
+		load = *c.Load
 	}
-	return withThrowawayStore(ctx, func(store esdb.Config) error { return c.compare(ctx, app, store) })
+	return app.play(ctx, simulate.Simulation{Scenario: c.scenario(load), Dial: app.settings.Store.Dial, Duration: c.Duration})
 }
 
 func (c simulateCommand) validate() error {
@@ -90,7 +87,7 @@ func (c simulateCommand) scenario(load simulate.Load) simulate.Scenario {
 	}
 }
 
-func (c simulateCommand) compare(ctx context.Context, app *app, store esdb.Config) error {
+func (c simulateCommand) compare(ctx context.Context, app *app) error {
 	loads := simulate.Loads()
 	if c.Load != nil {
 		loads = []simulate.Load{*c.Load}
@@ -99,13 +96,16 @@ func (c simulateCommand) compare(ctx context.Context, app *app, store esdb.Confi
 	app.quieten()
 	fmt.Fprintf(app.stdout, "Proposals of %d, a block every %s, seed %d, %s a load.\n", c.Size, c.Block, c.Seed, duration)
 	for _, load := range loads {
-		err := compareLoad(ctx, app.stdout, simulate.Comparison{
-			Scenario: c.scenario(load),
-			Duration: duration,
-			Dial:     store.Dial,
-			Junction: app.settings.Junction,
-			Flow:     app.settings.Flow(),
-			Logger:   app.log,
+		// Each load has a new store, or its junctions would still be reading the earlier loads when it began.
+		err := app.withAnyStore(ctx, func(store esdb.Config) error {
+			return compareLoad(ctx, app.stdout, simulate.Comparison{
+				Scenario: c.scenario(load),
+				Duration: duration,
+				Dial:     store.Dial,
+				Junction: app.settings.Junction,
+				Flow:     app.settings.Flow(),
+				Logger:   app.log,
+			})
 		})
 		if ctx.Err() != nil {
 			return errors.New("interrupted before the comparison was complete")
@@ -115,6 +115,14 @@ func (c simulateCommand) compare(ctx context.Context, app *app, store esdb.Confi
 		}
 	}
 	return nil
+}
+
+// withAnyStore uses the store of the settings, or else a throwaway one.
+func (a *app) withAnyStore(ctx context.Context, use func(esdb.Config) error) error {
+	if a.settings.HasStore {
+		return use(a.settings.Store)
+	}
+	return withThrowawayStore(ctx, use)
 }
 
 func compareLoad(ctx context.Context, out io.Writer, comparison simulate.Comparison) error {

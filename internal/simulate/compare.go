@@ -1,6 +1,7 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -122,7 +123,7 @@ func (c Comparison) serveAndPlay(ctx context.Context, flow pipe.Flow, contender 
 	return errors.Join(err, ctx.Err())
 }
 
-// awaitTurn returns when the service runs, at the contender's own point of a block.
+// awaitTurn returns when the service runs on its junction, at the contender's own point of a block.
 func (c Comparison) awaitTurn(ctx context.Context, service *supervisor.Supervisor, lead time.Duration) error {
 	deadline := time.Now().Add(serviceTimeout)
 	for {
@@ -131,11 +132,11 @@ func (c Comparison) awaitTurn(ctx context.Context, service *supervisor.Superviso
 			return err
 		}
 		status := service.Status()
-		if status.State == supervisor.Running {
+		if status.State == supervisor.Running && status.Source.Reading == c.Junction {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("after %s the service is still %s: %s", serviceTimeout, status.State, status.Cause)
+			return fmt.Errorf("after %s the service is still %s, and not on its junction: %s", serviceTimeout, status.State, cmp.Or(status.Cause, status.Source.Why))
 		}
 	}
 }
