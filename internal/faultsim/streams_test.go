@@ -32,6 +32,7 @@ type damage struct {
 const (
 	outputsLostName       = "outputs lost"
 	upstreamScavengedName = "upstream scavenged"
+	checkpointsLostName   = "checkpoints lost"
 	strayName             = "stray"
 	otherProgramName      = "output of another program"
 )
@@ -57,7 +58,7 @@ func streamBlows() []blow {
 			w.lose(d, w.anyProjection(d).Target, true)
 			return true
 		}},
-		{name: "checkpoints lost", land: func(w *world, d dice) bool {
+		{name: checkpointsLostName, land: func(w *world, d dice) bool {
 			w.damage.checkpointsLost = true
 			w.lose(d, pick(d, w.replicas...).settings.Load().fleet.CheckpointStream(), true)
 			return true
@@ -258,8 +259,8 @@ func (w *world) scavengeLimit() eventlog.Position {
 	for _, ledger := range w.ledgers {
 		switch {
 		case ledger.tombstoned:
-		case ledger.last == nil:
-			// A flow with no saved state counts what is left, and gives notice of that.
+		case ledger.last == nil && !w.hasSavedState(ledger):
+			// Such a flow counts what is left, and gives notice of that.
 			return eventlog.Position{}
 		case w.plan.hasRole(plain) && limit.After(ledger.covered()):
 			// Without $all, nothing shows that a stream was scavenged before the junction had read it.
@@ -270,6 +271,24 @@ func (w *world) scavengeLimit() eventlog.Position {
 		return eventlog.Position{}
 	}
 	return limit
+}
+
+// hasSavedState reports whether every process will find a checkpoint to count a node from, which has no output yet.
+func (w *world) hasSavedState(ledger *ledger) bool {
+	if len(w.plan.versions) > 1 || w.plan.hasBlow(checkpointsLostName, strayName, otherProgramName) {
+		return false
+	}
+	// Nothing shows that a node had been released, or corrected, before it turned up.
+	first := slices.IndexFunc(ledger.events, func(event *upstreamEvent) bool { return event.meaning.node == ledger.node })
+	isNamedEarly := first >= 0 && ledger.turnsUp(w.plan.versions[0]).After(ledger.events[first].record.Position)
+	for _, r := range w.replicas {
+		last, found, err := eventlog.Last(w.ctx, w.admin, r.settings.Load().fleet.CheckpointStream())
+		w.must(err)
+		if !found || last.ID == checkpointOfVersion24ID || r.scope.allNodes && isNamedEarly {
+			return false
+		}
+	}
+	return true
 }
 
 // mayHaveLostInputs reports whether some reader may have been left without an input.
