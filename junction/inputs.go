@@ -21,6 +21,8 @@ type inputReader struct {
 	known  Revisions
 	// fromBeginning is a reader that started at the beginning of the log.
 	fromBeginning bool
+	// standsIn is a reader of what upstream is known to have lost.
+	standsIn bool
 }
 
 // followInputStream is the source of an account that may not read $all.
@@ -78,6 +80,7 @@ func (s *Source) readKept(ctx context.Context, from Cursor, through uint64, know
 	if err != nil {
 		return from, err
 	}
+	reader.standsIn = true
 	read := func(ctx context.Context) iter.Seq2[eventlog.Record, error] {
 		return s.log.Read(ctx, s.projection.Target, eventlog.Range{From: reader.cursor.InputNext})
 	}

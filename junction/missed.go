@@ -77,9 +77,10 @@ func (r *inputReader) readMissed(ctx context.Context, missed input.Missed) (reco
 
 // gone says what it means that missed events cannot be read. If the junction had
 // no memory of their stream, and this reader has none, they may well have been counted.
+// But where a scavenge has removed uncounted events, they may as well be among those.
 func (r *inputReader) gone(missed input.Missed, reported eventlog.Position) []Loss {
 	_, isKnown := r.known[missed.Stream]
-	if missed.Certain || isKnown {
+	if missed.Certain || isKnown || r.standsIn {
 		return []Loss{r.loss(missed.Stream, reported,
 			"the junction was not shown %q up to revision %d, and the service cannot read that", missed.Stream, missed.To)}
 	}

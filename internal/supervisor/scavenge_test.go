@@ -164,6 +164,21 @@ func TestTheInputStreamDoesNotStandInForEventsThatItWasNotShown(t *testing.T) {
 	}
 }
 
+func TestTheInputStreamDoesNotStandInForTheHiddenBeginningOfAStream(t *testing.T) {
+	w := newScavengeable(t)
+	s := w.start()
+	w.Play("P")
+	w.Await(pull)
+	s.stop()
+	w.Play("S", func(e *eventlog.Event) { e.Data = nil })
+	w.Play("PSRPS")
+	w.awaitInputs(6)
+	w.scavenge(0)
+
+	w.start().awaitChange(supervisor.Checking, "were scavenged")
+	assert.Len(t, w.Got(), 1)
+}
+
 func TestAFlowThatHasCountedNothingYetTakesNoLossForAMissingBeginning(t *testing.T) {
 	w := newScavengeable(t)
 	s := w.start(direct)
