@@ -54,11 +54,24 @@ func (c Claim) meet(writer, own output.Fingerprint) (Claim, bool) {
 // Recover decides where a node's flow goes on. It refuses what it could only get
 // wrong, unless an operator has since said how many proposals are in transit.
 func Recover(flow Flow, saved Saved, claim Claim) (*Machine, error) {
-	machine, err := newRecovery(flow, saved).machine(claim)
-	if saved.Correction != nil && endsWithCorrection(err) {
-		return newRecovery(flow, saved.sinceCorrection(flow.Output())).machine(claim)
+	whole := newRecovery(flow, saved)
+	machine, err := whole.machine(claim)
+	if saved.Correction == nil || !endsWithCorrection(err) {
+		return machine, err
 	}
-	return machine, err
+
+	// A correction says nothing about who wrote last. If the process forgot the version
+	// that it started on, it would take that version's last output for a rival's.
+	claim, err = whole.claim(claim)
+	if err != nil {
+		return nil, err
+	}
+	machine, err = newRecovery(flow, saved.sinceCorrection(flow.Output())).machine(claim)
+	if err != nil {
+		return nil, err
+	}
+	machine.claim = claim
+	return machine, nil
 }
 
 func endsWithCorrection(refusal error) bool {
@@ -202,6 +215,8 @@ func (r *recovery) claim(claim Claim) (Claim, error) {
 	switch {
 	case r.saved.Tail.Last != nil:
 		writer = r.saved.Tail.Last.Fingerprint
+	case r.accounted < r.saved.Tail.Unread():
+		return claim, nil // The last outputs are gone, and no checkpoint says whose they were.
 	case r.accounted == 0:
 		// Nobody has written, but a version that has left a checkpoint may be about to.
 		if rival := slices.IndexFunc(r.current, func(c Checkpoint) bool { return !isOwn(c) }); rival >= 0 {
