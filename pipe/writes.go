@@ -179,6 +179,10 @@ func (r *Run) reportWrite(n *node, tried []output.Tensed, result Result) {
 
 func (r *Run) advance(n *node, result Result) error {
 	machine := n.machine
+	if n.lane != nil {
+		// An idle node has been left out of the last pulls, so it cannot go on from another writer's output before them.
+		machine.Reach(n.lane.cursor)
+	}
 	owedBefore := machine.owedBytes
 	err := machine.Advance(result)
 	if n.lane != nil {
