@@ -15,6 +15,12 @@ func (r *Run) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// A replica stores the start point before its first checkpoint. Read in the other order,
+	// the checkpoint might be found without the start point, and the history be counted after all.
+	r.loader.starts, err = ReadStarts(ctx, r.log)
+	if err != nil {
+		return err
+	}
 	trustsSnapshot, err := r.trustsSnapshot(ctx, checkpoints)
 	if err != nil {
 		return err

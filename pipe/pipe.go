@@ -44,10 +44,6 @@ func (p *Pipe) OpenToHold(ctx context.Context, log eventlog.Log, source *junctio
 }
 
 func (p *Pipe) open(ctx context.Context, log eventlog.Log, source *junction.Source, startAt StartAt) (*Run, error) {
-	starts, err := ReadStarts(ctx, log)
-	if err != nil {
-		return nil, err
-	}
 	r := &Run{
 		pipe:       p,
 		fleet:      p.config.Fleet,
@@ -55,7 +51,7 @@ func (p *Pipe) open(ctx context.Context, log eventlog.Log, source *junction.Sour
 		log:        log,
 		source:     source,
 		sink:       output.NewSink(log),
-		loader:     loader{fleet: p.config.Fleet, log: log, starts: starts},
+		loader:     loader{fleet: p.config.Fleet, log: log},
 		nodes:      map[string]*node{},
 		deliveries: make(chan delivery),
 		finished:   make(chan func() error, maxWrites),
