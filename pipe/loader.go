@@ -30,6 +30,16 @@ func (l loader) read(ctx context.Context, flow Flow, known []Checkpoint) (Saved,
 	}
 	var err error
 	saved.Tail, err = flow.Output().ReadTail(ctx, l.log)
+	if err != nil || !saved.isTakeover() {
+		return saved, err
+	}
+
+	// A replica may have stored its first checkpoint, and the strays have come, since the
+	// checkpoints were read. A takeover would then give up the outputs that it owes.
+	saved.Checkpoints, err = flow.readCheckpoints(ctx, l.log)
+	if err == nil && len(saved.Checkpoints) > 0 {
+		saved.Tail, err = flow.Output().ReadTail(ctx, l.log)
+	}
 	return saved, err
 }
 

@@ -80,7 +80,7 @@ func endsWithCorrection(refusal error) bool {
 
 // sinceCorrection forgets all that was saved before the correction, and puts a
 // checkpoint at the correction in its place. A fault that came later is found again.
-func (s Saved) sinceCorrection(stream output.Stream) Saved {
+func (s *Saved) sinceCorrection(stream output.Stream) Saved {
 	at := s.Correction.Origin.Position
 	correction := s.Correction.Correction
 	standIn := Checkpoint{Fingerprint: stream.Fingerprint, Floor: at, State: stateWithInTransit(correction.InTransit, at)}
@@ -156,7 +156,7 @@ func (r *recovery) machine(claim Claim) (*Machine, error) {
 	machine.hasFallback = base.Cursor.Position == eventlog.Position{} && len(r.fallbacks(eventlog.Position{Prepare: 1})) > 0
 	machine.notices = append(notices, r.strayNotices()...)
 
-	if !r.isTakeover() && r.accounted < tail.Unread() {
+	if !r.saved.isTakeover() && r.accounted < tail.Unread() {
 		if r.saved.Unaccounted || len(r.current) > 0 && base.Fingerprint != r.stream.Fingerprint {
 			return nil, unaccounted(r.stream)
 		}
@@ -166,8 +166,8 @@ func (r *recovery) machine(claim Claim) (*Machine, error) {
 }
 
 // isTakeover reports a stream that only another program has written to.
-func (r *recovery) isTakeover() bool {
-	return r.saved.Tail.Last == nil && r.saved.Tail.Strays > 0 && len(r.saved.Checkpoints) == 0
+func (s *Saved) isTakeover() bool {
+	return s.Tail.Last == nil && s.Tail.Strays > 0 && len(s.Checkpoints) == 0
 }
 
 // foreignStream refuses a stream that is another node's, or of another type. A stray says nothing about that.
@@ -175,7 +175,7 @@ func (r *recovery) foreignStream() error {
 	switch {
 	case r.saved.Tail.Last != nil:
 		return r.stream.Admits(*r.saved.Tail.Last)
-	case r.isTakeover():
+	case r.saved.isTakeover():
 		return r.stream.Admits(*r.saved.Tail.LastStray)
 	}
 	return nil
@@ -271,7 +271,7 @@ func (r *recovery) floor() eventlog.Position {
 	switch tail := r.saved.Tail; {
 	case tail.Last != nil:
 		floor = tail.Last.Cause.Position
-	case r.isTakeover():
+	case r.saved.isTakeover():
 		floor = later(floor, later(r.saved.Begun, tail.LastStray.Position))
 	case tail.Unread() == 0:
 		floor = later(floor, r.saved.Begun)
@@ -336,7 +336,7 @@ func (r *recovery) fallbacks(needed eventlog.Position) []Checkpoint {
 func (r *recovery) strayNotices() []Notice {
 	tail := r.saved.Tail
 	switch {
-	case r.isTakeover():
+	case r.saved.isTakeover():
 		return []Notice{takeoverNotice(r.stream)}
 	case tail.Strays > 0 && tail.LastStray.Position.After(r.floor()):
 		return []Notice{strayNotice(r.stream)}

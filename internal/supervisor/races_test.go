@@ -61,3 +61,13 @@ func TestAStartPointThatAnotherVersionStoresDuringAStartIsKept(t *testing.T) {
 		w.AwaitLines([]string{w.LineAtLastPull(1, 1)})
 	})
 }
+
+func TestAStrayAfterAReplicasFirstCheckpointIsNoTakeover(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.startAround(w.Output, func() {
+			w.runBriefly(direct)
+			w.Play("SRP")
+			byHand(t, w, w.Output, "Tensed", "{}")
+		}, direct).await("writing what was owed before the stray", func(status supervisor.Status) bool { return status.Totals.Outputs == 1 })
+	})
+}
