@@ -20,15 +20,15 @@ func (c *wire) Append(ctx context.Context, stream string, expected eventlog.Expe
 		expected = c.plantInAppend(ctx, node, expected, events)
 	}
 	wroteAt := c.process.lastWrote(node)
-	sinceOwn := time.Since(wroteAt)
+	calledAt := time.Now()
 	land := func(ctx context.Context, log eventlog.Log) (uint64, error) {
 		if c.world.isDenied(stream) {
 			return 0, eventlog.ErrDenied
 		}
 		last, err := log.Append(ctx, stream, expected, events...)
 		c.world.note(c.process.name, "append of %d to %s after %d: %d, %v; last %s", len(events), stream, expected, last, err, events[len(events)-1].Data)
-		if err == nil && !wroteAt.IsZero() {
-			c.world.landed(landing{by: c.process, node: node, revision: last + 1 - uint64(len(events)), sinceOwn: sinceOwn})
+		if err == nil && isOutput {
+			c.world.landed(landing{by: c.process, node: node, revision: last + 1 - uint64(len(events)), calledAt: calledAt, wroteAt: wroteAt})
 		}
 		return last, err
 	}

@@ -20,13 +20,17 @@ type landing struct {
 	by       *process
 	node     string
 	revision uint64
-	// sinceOwn is how long ago the process had learnt of its previous output.
-	sinceOwn time.Duration
+	// wroteAt is when the process had learnt of its previous output, or zero.
+	calledAt, wroteAt time.Time
 }
 
 // findFight finds a process that took a stream back from another version without standing by.
 func (w *world) findFight() error {
-	for _, l := range w.diary.landings {
+	for i, l := range w.diary.landings {
+		isSame := func(other landing) bool { return other.node == l.node && other.revision == l.revision }
+		if l.wroteAt.IsZero() || slices.IndexFunc(w.diary.landings, isSame) < i {
+			continue
+		}
 		ledger := w.ledgers[l.node]
 		previous := int(l.revision) - 1
 		for previous >= 0 && ledger.written[previous].isStray {
@@ -35,7 +39,7 @@ func (w *world) findFight() error {
 		if previous < 0 || ledger.written[previous].version == l.by.settings.version || ledger.outputsLost {
 			continue
 		}
-		if l.sinceOwn < standbyTime {
+		if l.calledAt.Sub(l.wroteAt) < standbyTime {
 			return fmt.Errorf("a fight: %s took the stream of %s back at output %d", l.by.name, l.node, l.revision)
 		}
 		w.meet("oracle", metTakeBack, l.by.name)

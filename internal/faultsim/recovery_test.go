@@ -157,8 +157,10 @@ func (w *world) isPaid(ledger *ledger) bool {
 	if ledger.last != nil && ledger.isSettled(ledger.last.version, anyCount) {
 		return true
 	}
+	// A node that had a process of its own may not have turned up for those that are left.
+	hasTurnedUp := func(p *process) bool { return !p.scope.allNodes || ledger.turnsUp(p.settings.version) != never }
 	return slices.ContainsFunc(w.running(), func(p *process) bool {
-		return p.scope.serves(ledger.node) && ledger.isSettled(p.settings.version, anyCount)
+		return p.scope.serves(ledger.node) && (!hasTurnedUp(p) || ledger.isSettled(p.settings.version, anyCount))
 	})
 }
 

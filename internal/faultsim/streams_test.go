@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
 // This file has the blows that write to streams, trim them or scavenge them.
@@ -259,7 +260,7 @@ func (w *world) scavengeLimit() eventlog.Position {
 	for _, ledger := range w.ledgers {
 		switch {
 		case ledger.tombstoned:
-		case ledger.last == nil && !w.hasSavedState(ledger):
+		case ledger.last == nil && !w.hasSavedState(ledger), w.mayLookForeign():
 			// Such a flow counts what is left, and gives notice of that.
 			return eventlog.Position{}
 		case w.plan.hasRole(plain) && limit.After(ledger.covered()):
@@ -271,6 +272,12 @@ func (w *world) scavengeLimit() eventlog.Position {
 		return eventlog.Position{}
 	}
 	return limit
+}
+
+// mayLookForeign reports whether an output stream may come to hold only strays, with no checkpoint of it.
+func (w *world) mayLookForeign() bool {
+	mayLackCheckpoint := w.plan.isFleet() || w.plan.hasBlow(checkpointsLostName) || w.ledgers[w.plan.nodes[0]].firstCheckpoint == eventlog.Position{}
+	return mayLackCheckpoint && w.plan.hasBlow(outputsLostName) && w.plan.hasBlow(strayName, otherProgramName)
 }
 
 // hasSavedState reports whether every process will find a checkpoint to count a node from, which has no output yet.
@@ -302,7 +309,18 @@ func (w *world) hasGap() bool { return w.damage.inputsLost || w.inputsDeleted.Lo
 // mayOverlookNode reports whether a node could turn up within a gap of the input stream.
 // A plain account that serves all nodes would not learn of it before its next event.
 func (w *world) mayOverlookNode() bool {
-	isBlind := func(r replicaPlan) bool { return r.role == plain && r.scope.allNodes }
-	hasNoOutput := func(node string) bool { return w.ledgers[node].last == nil }
-	return slices.ContainsFunc(w.plan.replicas, isBlind) && slices.ContainsFunc(w.plan.nodes, hasNoOutput)
+	for _, r := range w.replicas {
+		if r.role != plain || !r.scope.allNodes {
+			continue
+		}
+		checkpoints, err := r.settings.Load().fleet.ReadCheckpoints(w.ctx, w.admin)
+		w.must(err)
+		isUnknown := func(node string) bool {
+			return r.scope.serves(node) && !slices.ContainsFunc(checkpoints[node], pipe.Checkpoint.IsServed)
+		}
+		if w.plan.hasBlow(checkpointsLostName) || slices.ContainsFunc(w.plan.nodes, isUnknown) {
+			return true
+		}
+	}
+	return false
 }
