@@ -1,6 +1,7 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -33,9 +34,10 @@ type Trial struct {
 // the service's routes and fold, and a Tensed reaches staging at once. If
 // lostAfter is 0, the trials that need one take the usual value.
 func (s Scenario) TryMesses(ctx context.Context, rule statemachine.Rule, lostAfter uint64) ([]Trial, error) {
-	if lostAfter == 0 {
-		lostAfter = usualLostAfter
-	}
+	return s.tryMesses(ctx, rule, cmp.Or(lostAfter, usualLostAfter), messBlocks)
+}
+
+func (s Scenario) tryMesses(ctx context.Context, rule statemachine.Rule, lostAfter uint64, blocks int) ([]Trial, error) {
 	trials := []Trial{
 		{name: "clean"},
 		{name: "repeats", mess: Mess{Repeated: rareFault}},
@@ -49,7 +51,7 @@ func (s Scenario) TryMesses(ctx context.Context, rule statemachine.Rule, lostAft
 			return nil, err
 		}
 		s.Mess = trial.mess
-		trials[i].result, err = s.playInstantly(ctx, flow, messBlocks)
+		trials[i].result, err = s.playInstantly(ctx, flow, blocks)
 		if err != nil {
 			return nil, err
 		}

@@ -11,10 +11,11 @@ import (
 )
 
 func TestAMessyUpstream(t *testing.T) {
-	for _, load := range Loads() {
+	// Each load has enough blocks for a few thousand proposals.
+	for load, blocks := range map[Load]int{Sparse: 20_000, Undersupplied: 5000, Bursts: 4000, Overflowing: 2500} {
 		t.Run(string(load), func(t *testing.T) {
 			t.Parallel()
-			trials, err := Scenario{Load: load, Seed: 1, Size: 20, Block: block}.TryMesses(t.Context(), statemachine.Pull, 0)
+			trials, err := Scenario{Load: load, Seed: 1, Size: 20, Block: block}.tryMesses(t.Context(), statemachine.Pull, usualLostAfter, blocks)
 			require.NoError(t, err)
 			clean := trials[0].result
 			repeating := trials[1].result
