@@ -328,7 +328,7 @@ const bodyPart = "body"
 func (s *stretch) compare(event *link.Event, tensed *output.Tensed) *Difference {
 	revision := event.Recorded.Revision
 	got := event.Raw
-	want := s.stream.Encode(tensed.InFormatOf(event.Recorded.Tensed), revision)
+	want := s.stream.Encode(s.asKnownToWriter(*tensed, event.Recorded.Tensed), revision)
 	differs := func(part, got, want string) *Difference {
 		return &Difference{Kind: Different, Revision: revision, Why: "its " + part + " is not what upstream gives", Got: got, Want: want, part: part}
 	}
@@ -342,6 +342,21 @@ func (s *stretch) compare(event *link.Event, tensed *output.Tensed) *Difference 
 		return differs("metadata", string(got.Metadata), string(want.Metadata))
 	}
 	return nil
+}
+
+// asKnownToWriter allows for what format 1 does not record, where the link cannot tell what the writer knew.
+func (s *stretch) asKnownToWriter(want, got output.Tensed) output.Tensed {
+	// In a rolling upgrade the two releases write by turns. Today's then names a
+	// Staged event from before the link, which the output before it does not.
+	if s.last != nil && s.last.Format == link.FirstFormat && want.LastStaged == (output.EventRef{}) {
+		want.LastStaged = got.LastStaged
+	}
+	// With the outputs gone, the writer may have gone on from a checkpoint that holds only counts.
+	if s.afterGap {
+		want.LastStaged = got.LastStaged
+		want.Memory = got.Memory
+	}
+	return want.InFormatOf(got)
 }
 
 func missing(revision uint64, want *output.Tensed) *Difference {

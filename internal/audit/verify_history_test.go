@@ -85,6 +85,16 @@ func TestVerifyProvesWhatTheFirstReleaseWrote(t *testing.T) {
 	})
 }
 
+func TestVerifyPassesARollingUpgrade(t *testing.T) {
+	each(t, func(t *testing.T, w world) {
+		w.Play("SRPP")
+		outputs := w.owed(w.Flow(pull))
+		outputs[0] = outputs[0].InFormatOf(output.Tensed{Format: 1})
+		w.forge(w.Flow(pull), outputs, nil)
+		w.expect(w.verify(w.Flow(pull)), true, Report{Next: 2, Verified: 2})
+	})
+}
+
 func TestVerifyPassesOverStrays(t *testing.T) {
 	each(t, func(t *testing.T, w world) {
 		w.Play("SP")

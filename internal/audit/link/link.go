@@ -16,8 +16,8 @@ import (
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-// firstFormat is that of the first release's outputs.
-const firstFormat = 1
+// FirstFormat is that of the first release's outputs.
+const FirstFormat = 1
 
 // Version is the routes and the rule that some of a stream's outputs were written under.
 type Version struct {
@@ -91,7 +91,7 @@ func (v Version) From(state pipe.State) *Link {
 // Between begins the link in which the version went from one output to the next.
 // last is nil before the stream's first output, and next after its last.
 func (v Version) Between(start pipe.Start, last, next *output.Recorded) *Link {
-	firstRelease := next != nil && next.Format == firstFormat
+	firstRelease := next != nil && next.Format == FirstFormat
 	var state pipe.State
 	switch {
 	case firstRelease && (last == nil || !last.Fingerprint.SameRoutes(next.Fingerprint)):
