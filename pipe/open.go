@@ -121,7 +121,9 @@ func (r *Run) loadTemplate(ctx context.Context, checkpoints Checkpoints, trustsS
 func (r *Run) startNewFlows(ctx context.Context, attempts []*attempt) error {
 	var flows []Flow
 	for _, a := range attempts {
-		if a.refusal == nil && len(a.saved.Checkpoints) == 0 && a.saved.Tail.Last == nil && (a.saved.Tail.Strays > 0 || a.saved.Tail.Next == 0) {
+		// A stream that may not be read yet counts as empty. The flow would otherwise get outputs for all history once it may.
+		hasNoOutput := a.saved.Tail.Last == nil && (a.saved.Tail.Strays > 0 || a.saved.Tail.Next == 0)
+		if hasNoOutput && len(a.saved.Checkpoints) == 0 {
 			flows = append(flows, a.flow)
 		}
 	}

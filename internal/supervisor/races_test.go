@@ -3,6 +3,7 @@ package supervisor_test
 import (
 	"context"
 	"iter"
+	"sync/atomic"
 	"testing"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -69,5 +70,19 @@ func TestAStrayAfterAReplicasFirstCheckpointIsNoTakeover(t *testing.T) {
 			w.Play("SRP")
 			byHand(t, w, w.Output, "Tensed", "{}")
 		}, direct).await("writing what was owed before the stray", func(status supervisor.Status) bool { return status.Totals.Outputs == 1 })
+	})
+}
+
+func TestAFlowThatIsDeniedItsStreamAtFirstStillStartsNow(t *testing.T) {
+	each(t, func(_ *testing.T, w *world) {
+		var isDenied atomic.Bool
+		isDenied.Store(true)
+		denied := through(func(log eventlog.Log) eventlog.Log { return denial{Log: log, stream: w.Output, isSet: &isDenied} })
+		w.Play("SRPP")
+		s := w.start(direct, denied, func(config *supervisor.Config) { config.Start.Now = true })
+		s.awaitChange(supervisor.Checking, "denied")
+		isDenied.Store(false)
+		w.Play("SRP")
+		w.AwaitLines([]string{w.LineAtLastPull(2, 2)})
 	})
 }
