@@ -222,6 +222,18 @@ func (s *Source) Pending(ctx context.Context, after Cursor) (written time.Time, 
 	return time.Time{}, false, ctx.Err()
 }
 
+// IsBlind reports whether [Source.Pending] sees nothing new whatever upstream holds:
+// the account may not read $all, and the projection is known not to run.
+func (s *Source) IsBlind(ctx context.Context) bool {
+	if s.readsAll {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	finding, err := s.projection.Inspect(ctx, s.log)
+	return err == nil && !finding.Running()
+}
+
 func (s *Source) pendingInInputStream(ctx context.Context, after Cursor) (written time.Time, found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()

@@ -1,7 +1,6 @@
 package pipe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -149,8 +148,13 @@ func (l loader) recoverAll(ctx context.Context, source *junction.Source, attempt
 		}
 		if rival, isReplaced := errors.AsType[*ReplacedError](err); isReplaced {
 			isDead, watchErr := a.standing.watch(ctx, rival, upstream)
-			if watchErr != nil || !isDead {
-				return cmp.Or(watchErr, err)
+			switch {
+			case watchErr != nil:
+				return watchErr
+			case !isDead && upstream.isBlind(ctx):
+				return replacedAndBlind(rival)
+			case !isDead:
+				return err
 			}
 			source.Reclaim()
 			a.machine, err = l.recover(ctx, a.flow, a.saved, Claim{})

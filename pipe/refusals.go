@@ -42,6 +42,14 @@ func replaced(rival *ReplacedError) error {
 	return &eventlog.Problem{Cause: rival, Remedy: "stop it, or leave it standing by: it takes the stream back if the other version stops"}
 }
 
+// replacedAndBlind is for a process that cannot see upstream move, and so would never take the stream back.
+func replacedAndBlind(rival *ReplacedError) error {
+	return &eventlog.Problem{
+		Cause:  rival,
+		Remedy: "stop it; or if the other version is gone, have an administrator run `detecting-tension install` for this one, whose junction does not run",
+	}
+}
+
 func contradiction(stream output.Stream, format string, args ...any) error {
 	return eventlog.Problemf("check that --store is the right server; after a restore or a copy, "+sayTheCount(stream),
 		"%w: %s", ErrContradiction, fmt.Sprintf(format, args...))

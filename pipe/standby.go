@@ -45,6 +45,8 @@ type movement struct {
 	// turn lets one caller ask at a time. Unlike a mutex, it is not waited for once the context has ended.
 	turn       *semaphore.Weighted
 	movedAfter map[eventlog.Position]bool
+	// blind is nil until the source has been asked.
+	blind *bool
 }
 
 func newMovement(source *junction.Source) *movement {
@@ -62,4 +64,16 @@ func (m *movement) hasMovedAfter(ctx context.Context, position eventlog.Position
 	_, moved, err := m.source.Pending(ctx, junction.Cursor{Position: position})
 	m.movedAfter[position] = moved
 	return moved, err
+}
+
+// isBlind reports whether no movement could be seen.
+func (m *movement) isBlind(ctx context.Context) bool {
+	if m.turn.Acquire(ctx, 1) != nil {
+		return false
+	}
+	defer m.turn.Release(1)
+	if m.blind == nil {
+		m.blind = new(m.source.IsBlind(ctx))
+	}
+	return *m.blind
 }

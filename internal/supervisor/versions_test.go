@@ -2,11 +2,13 @@ package supervisor_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
@@ -75,5 +77,19 @@ func TestTwoFlowsOfOneNodeLeaveEachOtherAlone(t *testing.T) {
 		require.NoError(t, err)
 		assert.True(t, finding.Running())
 		assert.NotEqual(t, other.CheckpointStream(), w.Flow(pull).CheckpointStream())
+	})
+}
+
+func TestAStandbyThatCannotSeeUpstreamSaysWhatItNeeds(t *testing.T) {
+	each(t, func(_ *testing.T, w *world) {
+		w.install()
+		old := w.start(plain)
+		old.awaitReading(junction.Projection)
+		w.command(eventlog.Disable)
+		w.start(direct, flow(w.Flow(eager)))
+		w.Play("P")
+		old.await("asking for its junction", func(status supervisor.Status) bool {
+			return strings.Contains(status.Cause, "has been replaced") && strings.Contains(status.Remedy, "detecting-tension install")
+		})
 	})
 }
