@@ -78,6 +78,10 @@ func isStandingBy(status supervisor.Status) bool {
 	return strings.Contains(status.Cause, "has been replaced")
 }
 
+func asksForInstall(status supervisor.Status) bool {
+	return strings.Contains(status.Remedy, "detecting-tension install")
+}
+
 // settle waits until nothing is owed and every process is well. The operator
 // steps in only for a refusal that the seed's faults justify, and does only what it asks.
 func (w *world) settle(d dice, grace time.Duration) error {
@@ -171,6 +175,11 @@ func (w *world) isWell(p *process, ledger *ledger, status supervisor.Status, isS
 		return p.scope.allNodes && ledger.turnsUp(own) == never
 	case w.isBarred(ledger):
 		return true
+	case isStandingBy(status) && asksForInstall(status):
+		return slices.ContainsFunc(w.running(), func(other *process) bool {
+			theirs, serves := other.service.NodeStatus(ledger.node)
+			return serves && !isStandingBy(theirs)
+		})
 	case isStandingBy(status):
 		return ledger.last != nil && ledger.last.version != own || ledger.outputsLost && len(w.plan.versions) > 1
 	}
@@ -201,7 +210,7 @@ func (w *world) remedy(p *process, ledger *ledger, status supervisor.Status) fun
 			}
 			sayTheCount(w.classifyLoss(p, ledger))
 		}
-	case strings.Contains(status.Remedy, "detecting-tension install") && p.role == plain:
+	case asksForInstall(status) && p.role == plain:
 		return func(dice) {
 			w.meet(operatorName, "refusal: projection", p.name)
 			w.install(p.settings)
