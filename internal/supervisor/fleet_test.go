@@ -300,3 +300,16 @@ func TestANodeWhoseFirstEventsLieInAGapOfTheInputStreamIsParked(t *testing.T) {
 		w.await("b")
 	})
 }
+
+func TestEachNodeShowsItsOwnRefusalWhenAllAreParked(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		require.NoError(t, w.Log.Tombstone(t.Context(), w.outputOf("a")))
+		byHand(t, w.world, w.outputOf("b"), "OrderPlaced", "{}")
+		s := w.start(serving(pipe.Fleet{Flow: w.fleet.Flow, Nodes: []string{w.Node + "a", w.Node + "b"}}))
+		s.awaitChange(supervisor.Checking, "every node is parked")
+
+		status, _ := s.NodeStatus(w.Node + "b")
+		assert.Equal(t, supervisor.Parked, status.State)
+		assert.Contains(t, status.Cause, "OrderPlaced")
+	})
+}

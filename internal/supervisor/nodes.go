@@ -111,7 +111,9 @@ func (t *tracker) NodeStatus(node string) (Status, bool) {
 	status.Totals = n.totals
 	status.Totals.Pulled = t.status.Totals.Pulled
 	status.Totals.Restarts = t.status.Totals.Restarts
-	if t.lifecycle.isPumping() && n.state() != Running {
+	// With every node parked, the process's own cause names only one of them.
+	allAreRefused := t.inState[Parked] == len(t.nodes) && t.status.Explanation == explain(t.firstRefusal())
+	if (t.lifecycle.isPumping() || allAreRefused) && n.state() != Running {
 		status.State = n.state()
 		status.Explanation = explain(n.refusal)
 		status.LagSeconds = nil
