@@ -76,6 +76,9 @@ func (s *Source) watchProjection(ctx context.Context) error {
 		look, cancel := context.WithTimeout(ctx, lookTimeout)
 		finding, err := s.projection.Inspect(look, s.log)
 		cancel()
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		if errors.Is(err, context.DeadlineExceeded) && !s.storeAnswers(ctx) {
 			return unanswered(err)
 		}
