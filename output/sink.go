@@ -80,7 +80,7 @@ func (s *Sink) Append(ctx context.Context, stream Stream, revision uint64, outpu
 
 // Holds reports whether the stream was given this output at a revision, even if
 // it can no longer be read. It repeats the append, which succeeds only if the
-// ids agree. The stream must have had that revision, and it must not be 0.
+// ids agree. The stream must have had that revision. If that is 0, it must not be deleted.
 func (s *Sink) Holds(ctx context.Context, stream Stream, revision uint64, tensed Tensed) (bool, error) {
 	err := s.try(ctx, stream, revision, []eventlog.Event{stream.Encode(tensed, revision)}, lastAppendTimeout)
 	if errors.Is(err, eventlog.ErrConflict) {

@@ -40,6 +40,8 @@ type Machine struct {
 	// unread counts the outputs that are gone from the stream, and must be computed
 	// again to learn where it ends. The last of them had the revision lastUnread.
 	unread, lastUnread uint64
+	// canConfirm is whether the store can be asked about that one.
+	canConfirm bool
 
 	// unverified is a machine that takes its stream to be empty, and has not seen it.
 	unverified bool
@@ -70,10 +72,15 @@ func newMachine(flow Flow, from Checkpoint, claim Claim) *Machine {
 	return m
 }
 
-// recompute makes the machine pass over the outputs that had these revisions.
-func (m *Machine) recompute(from, end uint64) {
-	m.unread = end - from
-	m.lastUnread = end - 1
+// trustsRecomputation reports a machine that will pass over an output without asking the store.
+func (m *Machine) trustsRecomputation() bool { return m.unread > 0 && !m.canConfirm }
+
+// recompute makes the machine pass over the outputs that are gone from the tail, from a revision on.
+func (m *Machine) recompute(from uint64, tail output.Tail) {
+	m.unread = tail.Unread() - from
+	m.lastUnread = tail.Unread() - 1
+	// A stream with nothing to read may have been deleted, and would then take an append at revision 0 as new.
+	m.canConfirm = m.lastUnread > 0 || tail.Strays > 0
 	m.saved.NextOutput = from
 	m.isNew = false
 }
@@ -88,8 +95,8 @@ func (m *Machine) Step(in *input.Input) (outcome statemachine.Outcome, fresh boo
 	if !outcome.Tensed || m.dormant || !in.Origin.After(m.floor) {
 		return outcome, fresh
 	}
-	// Of the outputs that are gone only the last is checked. The store cannot check one at revision 0.
-	if len(m.owed) == 0 && (m.unread > 1 || m.unread == 1 && m.lastUnread == 0) {
+	// Of the outputs that are gone only the last is checked.
+	if len(m.owed) == 0 && (m.unread > 1 || m.unread == 1 && !m.canConfirm) {
 		m.unread--
 		m.floor = in.Origin.Position
 		return outcome, fresh
@@ -153,6 +160,7 @@ type Result struct {
 // Advance takes the result of the write that [Machine.Ready] asked for, or of a
 // look. After an error the machine is of no more use.
 func (m *Machine) Advance(result Result) error {
+	var last uint64
 	switch {
 	case result.Tail != nil:
 		return m.follow(*result.Tail)
@@ -162,11 +170,13 @@ func (m *Machine) Advance(result Result) error {
 		return unaccounted(m.stream())
 	case m.unread > 0:
 		m.unread = 0
+		last = m.lastUnread
 	default:
 		m.next += uint64(result.Written)
+		last = m.next - 1
 	}
 	m.claim = Claim{Made: true}
-	m.last = &output.Recorded{Tensed: m.owed[result.Written-1], Revision: m.next - 1}
+	m.last = &output.Recorded{Tensed: m.owed[result.Written-1], Revision: last}
 	m.settle(result.Written)
 	return nil
 }

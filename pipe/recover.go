@@ -70,6 +70,10 @@ func Recover(flow Flow, saved Saved, claim Claim) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The output that is gone was written after the correction, but its cause may lie before.
+	if machine.trustsRecomputation() {
+		return nil, unaccounted(whole.stream)
+	}
 	machine.claim = claim
 	return machine, nil
 }
@@ -160,7 +164,11 @@ func (r *recovery) machine(claim Claim) (*Machine, error) {
 		if r.saved.Unaccounted || len(r.current) > 0 && base.Fingerprint != r.stream.Fingerprint {
 			return nil, unaccounted(r.stream)
 		}
-		machine.recompute(r.accounted, tail.Unread())
+		machine.recompute(r.accounted, tail)
+	}
+	// In a fleet, a node's first output depends on whether it had a process of its own before it turned up.
+	if machine.trustsRecomputation() && r.saved.Begun != (eventlog.Position{}) {
+		return nil, unaccounted(r.stream)
 	}
 	return machine, nil
 }
