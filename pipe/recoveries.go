@@ -107,8 +107,11 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 			r.park(n, a.refusal)
 			continue
 		}
-		if a.saved.Loss != nil || a.loss == nil {
-			n.refusal = nil // Otherwise the loss is being put to the test, and may well be found again.
+		// A refusal that is only being put to the test may well be found again, and stays on show.
+		testsLoss := a.loss != nil && a.saved.Loss == nil
+		testsOutputs := a.unaccounted && a.machine.unread > 0
+		if !testsLoss && !testsOutputs {
+			n.refusal = nil
 		}
 		n.loss = nil
 		n.unaccounted = false
