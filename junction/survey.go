@@ -93,8 +93,8 @@ func surveyUpstream(ctx context.Context, log eventlog.Log, table *Table, inputSt
 	}
 	surveyed.losses = holes.losses
 	// The input stream lacks a hidden event, and shows no trace of one that is the last of its stream.
-	if kept := holes.kept(); kept != nil && (finder.firstHidden == nil || finder.firstHidden.After(kept.origin)) {
-		surveyed.kept = kept
+	if !finder.metHidden {
+		surveyed.kept = holes.kept()
 	}
 	return surveyed, nil
 }
@@ -120,8 +120,8 @@ type clueFinder struct {
 	// clues holds the last for each node.
 	clues   map[string]clue
 	tallies []tally
-	// firstHidden is where the first input lies for which the junction emits nothing, if any.
-	firstHidden *eventlog.Position
+	// metHidden is set by an event that the junction is not shown. Those before it in its stream may be such too.
+	metHidden bool
 }
 
 func (f *clueFinder) search(ctx context.Context, point eventlog.Position) error {
@@ -138,9 +138,7 @@ func (f *clueFinder) search(ctx context.Context, point eventlog.Position) error 
 		if counted.routed%tallyInterval == 0 {
 			f.tallies = append(f.tallies, counted)
 		}
-		if f.firstHidden == nil && hidden(record) && slices.ContainsFunc(f.table.Match(nil, record), isCounted) {
-			f.firstHidden = &record.Position
-		}
+		f.metHidden = f.metHidden || !isTombstone(record) && hidden(record)
 		isClue, err := f.isClue(ctx, record)
 		if err != nil {
 			return err
