@@ -2,6 +2,7 @@ package faultsim
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -235,12 +236,14 @@ func (w *world) scavengeUpstream(d dice) bool {
 func (w *world) trim(d dice, events []*upstreamEvent, limit eventlog.Position) {
 	last := events[len(events)-1].record
 	isOver := w.producer.isPastBlock(last.Stream) && !last.Position.After(limit)
+	// If such a stream is tombstoned, neither upstream nor the input stream keeps a trace of its last events.
+	endsUnseen := last.JSON && (!json.Valid(last.Data) || string(last.Metadata) == cutShortMetadata)
 	removed := len(events) - 1
 	for removed > 0 && events[removed-1].record.Position.After(limit) {
 		removed--
 	}
 	switch {
-	case isOver && d.oneIn(2):
+	case isOver && !endsUnseen && d.oneIn(2):
 		removed = len(events)
 		w.damage.tombstoned[last.Stream] = true
 		w.must(w.admin.Tombstone(w.ctx, last.Stream))

@@ -21,6 +21,9 @@ const (
 	sideConsensus     = "maestro_output_v2"
 )
 
+// cutShortMetadata makes the junction emit nothing for an event that is marked as JSON.
+const cutShortMetadata = "{"
+
 // signal is what an upstream event says.
 type signal string
 
@@ -272,7 +275,7 @@ func (w *world) produce(d dice, stream, eventType, body string, meant meaning) {
 		event.Metadata = []byte(pick(d, "", "", "\xff", "[]", `{"$correlationId":7}`, `{"$c":1,"$p":1}`))
 	}
 	if len(event.Metadata) == 0 && !w.plan.hasRole(plain) && d.oneIn(3) {
-		event.Metadata = []byte("{") // The junction emits nothing for such an event either.
+		event.Metadata = []byte(cutShortMetadata)
 	}
 	w.producer.meanings[event.ID] = meant
 	w.append(stream, event)
