@@ -11,7 +11,7 @@ import (
 func TestAnEventWhoseMetadataIsCutShortIsNotExpectedOfTheProjection(t *testing.T) {
 	isHidden := map[string]bool{
 		``: false, `[`: false, `{}`: false, `{"a":"{"}`: false, `{a:"{"}`: false,
-		`{`: true, ` {"a":1,`: true, `{"a":{"b":1}`: true,
+		`{`: true, `{"a":1,`: true, `{"a":{"b":1}`: true,
 	}
 	for metadata, want := range isHidden {
 		record := eventlog.Record{Event: eventlog.Event{JSON: true, Data: []byte("{}"), Metadata: []byte(metadata)}}

@@ -89,7 +89,7 @@ func (k *keeper) run(ctx context.Context) error {
 		return ctx.Err()
 	}
 	k.source.tryInstall(ctx, briefInstallTimeout)
-	k.publish(errBehind)
+	_ = k.publish(errBehind) // It returns the trouble that it is given.
 
 	for {
 		finding, trouble := k.judge(ctx)

@@ -158,7 +158,7 @@ func (r *recovery) machine(claim Claim) (*Machine, error) {
 	machine.basis = append(r.lastOutput(), base)
 	machine.isNew = tail.Last == nil && len(r.saved.Checkpoints) == 0
 	machine.hasFallback = base.Cursor.Position == eventlog.Position{} && len(r.fallbacks(eventlog.Position{Prepare: 1})) > 0
-	machine.notices = append(notices, r.strayNotices()...)
+	machine.notices = slices.Concat(notices, r.strayNotices())
 
 	if !r.saved.isTakeover() && r.accounted < tail.Unread() {
 		if r.saved.Unaccounted || len(r.current) > 0 && base.Fingerprint != r.stream.Fingerprint {

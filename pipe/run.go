@@ -198,10 +198,10 @@ func (r *Run) keepStandings() {
 
 // unlessCancelled drops the error of a job that the loop has ended itself.
 func unlessCancelled(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 // touch notes that a node's status is to be reported.

@@ -246,6 +246,6 @@ func (p *process) Reported(report *pipe.Report) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, output := range report.Outputs {
-		p.wroteAt[output.Tensed.Node] = time.Now()
+		p.wroteAt[output.Node] = time.Now()
 	}
 }

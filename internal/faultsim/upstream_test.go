@@ -202,7 +202,8 @@ func (w *world) produceRelease(d dice, name queueName, key string) {
 	}
 	w.producer.queue(name).lastReleased = key
 	// This type names no proposer. A node that has not turned up cannot know that it has lost one.
-	if !w.plan.namesReleases && d.oneIn(3*len(w.plan.nodes)) && !(w.plan.isFleet() && w.plan.hasBlow(upstreamScavengedName)) {
+	mayBeLostUnseen := w.plan.isFleet() && w.plan.hasBlow(upstreamScavengedName)
+	if !w.plan.namesReleases && d.oneIn(3*len(w.plan.nodes)) && !mayBeLostUnseen {
 		meant.node = ""
 		w.produce(d, stream, "LocalProposalAccepted", "", meant)
 		return

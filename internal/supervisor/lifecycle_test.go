@@ -89,7 +89,7 @@ func TestEveryJunctionWritesTheSameEvents(t *testing.T) {
 }
 
 func TestReplicasOfBothJunctionsNeedNoLeader(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	each(t, func(_ *testing.T, w *world) {
 		w.Play(flowtest.Blocks(5, 20))
 		replicas := []*service{w.start(flow(w.Flow(eager))), w.start(flow(w.Flow(eager))), w.start(flow(w.Flow(eager)), direct)}
 		w.Play(flowtest.Blocks(6, 30))
