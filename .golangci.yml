@@ -34,6 +34,7 @@ linters:
           deny: *module
           allow:
             - github.com/detecting-tension/detecting-tension/junction
+            - github.com/detecting-tension/detecting-tension/projections
             - github.com/detecting-tension/detecting-tension/input
             - github.com/detecting-tension/detecting-tension/output
             - github.com/detecting-tension/detecting-tension/statemachine
