@@ -37,12 +37,12 @@ func serve(t *testing.T, store teststore.Store, loaded settings.Settings) pipe.F
 	running.Go(func() { service.Run(t.Context()) })
 	t.Cleanup(func() {
 		running.Wait()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), flowtest.Patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), flowtest.Timeout)
 		defer cancel()
 		_, err := loaded.Flow().Projection().Uninstall(ctx, log)
 		require.NoError(t, err)
 	})
-	require.Eventually(t, func() bool { return service.Status().State == supervisor.Running }, flowtest.Patience, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return service.Status().State == supervisor.Running }, flowtest.Timeout, 10*time.Millisecond)
 	return loaded.Flow()
 }
 
@@ -75,7 +75,7 @@ func TestWarehouse(t *testing.T) {
 			write(t, log, event.stream, event.eventType, fmt.Sprintf(`{"owner":{"id":%q},"file":%q}`, event.owner, event.file))
 		}
 
-		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Timeout)
 		defer cancel()
 		var got []string
 		for idle, err := range (output.Follower{Dial: store.Dial, Stream: flow.OutputStream}).All(ctx, output.FromStart()) {

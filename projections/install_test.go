@@ -24,7 +24,7 @@ func ExampleJunction() {
 
 func TestOnlyRetiringDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Timeout)
 		defer cancel()
 		log, node := store.Log(t), teststore.Name(t)
 		older, newer := projections.Junction(node, "", []byte(`[]`)), projections.Junction(node, "", []byte(`[ ]`))
@@ -75,7 +75,7 @@ func TestOnlyRetiringDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 
 func TestAJunctionInstalledAgainFillsItsOldStream(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Timeout)
 		defer cancel()
 		w := flowtest.New(t, store)
 		junction := w.Flow(statemachine.Pull).Projection()

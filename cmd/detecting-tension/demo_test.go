@@ -20,7 +20,7 @@ import (
 
 func TestDemoWithItsPortTakenUntilCtrlC(t *testing.T) {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), flowtest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), flowtest.Timeout)
 	defer cancel()
 	// If this fails, the port is taken already.
 	if taken, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:8080"); err == nil {

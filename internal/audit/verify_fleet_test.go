@@ -67,7 +67,7 @@ func TestVerifyReadsUpstreamOnceForAFleet(t *testing.T) {
 		service, stop := w.start(supervisor.Config{Fleet: fleet})
 		require.Eventually(t, func() bool {
 			return service.Status().State == supervisor.Running && len(w.Records(own.OutputStream)) == 3
-		}, flowtest.Patience, time.Millisecond)
+		}, flowtest.Timeout, time.Millisecond)
 		stop()
 
 		// b owes nothing before it began. c has outputs from before that, by a process of its own.

@@ -75,7 +75,7 @@ func (w world) start(config supervisor.Config) (_ *supervisor.Supervisor, stop f
 func (w world) serveWith(config supervisor.Config) {
 	w.t.Helper()
 	service, stop := w.start(config)
-	require.Eventually(w.t, func() bool { return service.Status().State == supervisor.Running }, flowtest.Patience, time.Millisecond)
+	require.Eventually(w.t, func() bool { return service.Status().State == supervisor.Running }, flowtest.Timeout, time.Millisecond)
 	stop()
 }
 
@@ -258,7 +258,7 @@ func TestVerifyTellsLagFromAStopAndFromALoss(t *testing.T) {
 		owed := w.owed(flow)
 		w.expect(w.verify(flow), false, Report{Lag: &Lag{Outputs: 3, First: owed[0], Stopped: true, NeverServed: true}})
 
-		waiting := Options{Wait: flowtest.Patience}
+		waiting := Options{Wait: flowtest.Timeout}
 		skipping := flow
 		skipping.OutputStream += "_skipping"
 		result := w.verifyWith(w.whenAwaited(func() { w.forge(skipping, owed[1:], nil) }), skipping, waiting)
@@ -289,7 +289,7 @@ func TestVerifyBesideARunningServiceWhoseOutputsExpire(t *testing.T) {
 		defer playing.Wait()
 		for seed := range uint64(8) {
 			playing.Go(func() { w.Play(flowtest.Blocks(seed, 6)) })
-			result := w.verifyWith(w.Log, w.Flow(pull), Options{Workers: 2, stretch: 8, Wait: flowtest.Patience})
+			result := w.verifyWith(w.Log, w.Flow(pull), Options{Workers: 2, stretch: 8, Wait: flowtest.Timeout})
 			require.True(t, result.OK(), result)
 			report := result.Nodes[0]
 			assert.Equal(t, report.Next, report.Verified+report.Expired)

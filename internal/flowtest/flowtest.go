@@ -22,8 +22,8 @@ import (
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
-// Patience is how long a test waits for what must happen, on a starved machine.
-const Patience = 60 * time.Second
+// Timeout is how long a test waits for what must happen, on a starved machine.
+const Timeout = 60 * time.Second
 
 const (
 	uninstallTimeout = 5 * time.Second

@@ -131,7 +131,7 @@ func (w *World) Await(rule statemachine.Rule) {
 // become them. The stream is checked again when the test ends, for an output that came late.
 func (w *World) AwaitLines(want []string) {
 	w.T.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	got, head := w.outputLines()
 	for len(got) < len(want) && slices.Equal(got, want[:len(got)]) && time.Now().Before(deadline) {
 		time.Sleep(pollInterval)
@@ -158,7 +158,7 @@ func (w *World) checkLateOutputs() {
 	if w.settled.stream == "" || w.T.Failed() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.T.Context()), Patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.T.Context()), Timeout)
 	defer cancel()
 	if _, err := eventlog.Head(ctx, w.Log); errors.Is(err, eventlog.ErrUnavailable) {
 		w.T.Log("the test has ended its store or its connection, so late outputs were not looked for")

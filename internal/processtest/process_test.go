@@ -105,7 +105,7 @@ func (p *process) wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(flowtest.Patience):
+	case <-time.After(flowtest.Timeout):
 		require.FailNow(p.t, "the process does not exit")
 	}
 	return p.cmd.ProcessState.ExitCode()
@@ -148,7 +148,7 @@ func (s *service) get(path string, limit time.Duration) (http.Header, string) {
 func (s *service) await(what string, holds func(supervisor.Status) bool) (status supervisor.Status) {
 	s.t.Helper()
 	until(s.t, "the service is "+what, func() bool {
-		_, body := s.get("/status", flowtest.Patience)
+		_, body := s.get("/status", flowtest.Timeout)
 		status = supervisor.Status{}
 		return json.Unmarshal([]byte(body), &status) == nil && holds(status)
 	})
@@ -179,7 +179,7 @@ func (s *service) awaitWork() {
 
 func until(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(flowtest.Patience); !holds(); time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(flowtest.Timeout); !holds(); time.Sleep(25 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }

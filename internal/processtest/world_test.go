@@ -150,7 +150,7 @@ type upstream struct {
 
 func (u *upstream) Append(ctx context.Context, stream string, _ eventlog.Expected, events ...eventlog.Event) (last uint64, err error) {
 	// A load that the end of its test interrupts still finishes its round.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flowtest.Patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flowtest.Timeout)
 	defer cancel()
 	for ; ; time.Sleep(25 * time.Millisecond) {
 		if u.writer == nil {

@@ -93,7 +93,7 @@ func TestClosedLoop(t *testing.T) {
 		w := flowtest.New(t, store)
 		flow := w.Flow(statemachine.Pull)
 		service := serve(t, store, pipe.Fleet{Flow: flow})
-		ctx, stop := context.WithTimeout(t.Context(), flowtest.Patience)
+		ctx, stop := context.WithTimeout(t.Context(), flowtest.Timeout)
 		defer stop()
 
 		// The first run repeats proposals and leaves some in transit, which must not silence the second.

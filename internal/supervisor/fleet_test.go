@@ -91,7 +91,7 @@ func (w *fleetWorld) await(letter string, want ...string) {
 			}
 		}
 		return len(got) >= len(want)
-	}, flowtest.Patience, 25*time.Millisecond)
+	}, flowtest.Timeout, 25*time.Millisecond)
 	require.Equal(w.t, want, got, "node %s", letter)
 }
 
@@ -183,7 +183,7 @@ func TestShardsAndNamedNodesMayOverlap(t *testing.T) {
 		}
 		assert.Eventually(t, func() bool {
 			return shards[0].Status().Fleet.Nodes+shards[1].Status().Fleet.Nodes == len(letters)
-		}, flowtest.Patience, 25*time.Millisecond)
+		}, flowtest.Timeout, 25*time.Millisecond)
 	})
 }
 
@@ -291,7 +291,7 @@ func TestANodeWhoseFirstEventsLieInAGapOfTheInputStreamIsParked(t *testing.T) {
 		projection := w.fleet.Flow.Projection()
 		require.NoError(t, projection.Install(t.Context(), w.Log))
 		w.play("Sb Sb P")
-		require.Eventually(t, func() bool { return len(w.Records(projection.Target)) == 3 }, flowtest.Patience, 25*time.Millisecond)
+		require.Eventually(t, func() bool { return len(w.Records(projection.Target)) == 3 }, flowtest.Timeout, 25*time.Millisecond)
 		require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, projection.Target, eventlog.Any, eventlog.Retention{TruncateBefore: 2}))
 
 		s := w.start(serving(w.fleet), plain)

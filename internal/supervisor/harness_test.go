@@ -144,7 +144,7 @@ func (w *world) start(options ...option) *service {
 
 func (s *service) await(what string, holds func(supervisor.Status) bool) supervisor.Status {
 	s.t.Helper()
-	for deadline := time.Now().Add(flowtest.Patience); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(flowtest.Timeout); ; time.Sleep(10 * time.Millisecond) {
 		if status := s.Status(); holds(status) {
 			return status
 		}
@@ -192,12 +192,12 @@ func (w *world) command(command eventlog.Command) {
 	w.t.Helper()
 	require.EventuallyWithT(w.t, func(t *assert.CollectT) {
 		require.NoError(t, w.Log.CommandProjection(w.t.Context(), w.Flow(pull).Projection().Name, command))
-	}, flowtest.Patience, 50*time.Millisecond)
+	}, flowtest.Timeout, 50*time.Millisecond)
 }
 
 func (w *world) install() {
 	w.t.Helper()
-	ctx, cancel := context.WithTimeout(w.t.Context(), flowtest.Patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), flowtest.Timeout)
 	defer cancel()
 	installed := w.Flow(pull)
 	w.t.Cleanup(func() { w.Uninstall(installed) })
@@ -208,7 +208,7 @@ func (w *world) inputStream() string { return w.Flow(pull).Projection().Target }
 
 func (w *world) awaitInputs(n int) {
 	w.t.Helper()
-	require.Eventually(w.t, func() bool { return len(w.Records(w.inputStream())) >= n }, flowtest.Patience, 25*time.Millisecond)
+	require.Eventually(w.t, func() bool { return len(w.Records(w.inputStream())) >= n }, flowtest.Timeout, 25*time.Millisecond)
 }
 
 // setInTransit does what `correct --in-transit` does.

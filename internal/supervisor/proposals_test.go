@@ -122,7 +122,7 @@ func TestRetentionKeepsOtherMetadata(t *testing.T) {
 				require.NoError(c, json.Unmarshal(record.Data, &metadata))
 				assert.EqualValues(c, 1000, metadata.MaxCount)
 				assert.Equal(c, want, metadata.Owner)
-			}, flowtest.Patience, 50*time.Millisecond)
+			}, flowtest.Timeout, 50*time.Millisecond)
 		}
 	})
 }

@@ -219,7 +219,7 @@ func (w *world) awaitStaging(targets ...string) {
 
 // await gives up in silence, so that its caller can show what is missing.
 func await(done func() bool) {
-	deadline := time.Now().Add(flowtest.Patience)
+	deadline := time.Now().Add(flowtest.Timeout)
 	for !done() && time.Now().Before(deadline) {
 		time.Sleep(pollInterval)
 	}

@@ -104,7 +104,7 @@ func (s service) code(method, path, authorization string) int {
 // await returns the first answer that holds the text.
 func (s service) await(path, text string) string {
 	s.t.Helper()
-	for deadline := time.Now().Add(flowtest.Patience); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(flowtest.Timeout); ; time.Sleep(5 * time.Millisecond) {
 		if _, body := s.call("GET", path, ""); strings.Contains(body, text) || time.Now().After(deadline) {
 			require.Contains(s.t, body, text)
 			return body

@@ -48,7 +48,7 @@ func (w *world) serve(start pipe.StartAt) {
 	defer running.Wait()
 	defer cancel()
 	running.Go(func() { service.Run(ctx) })
-	require.Eventually(w.T, func() bool { return service.Status().State == supervisor.Running }, flowtest.Patience, time.Millisecond)
+	require.Eventually(w.T, func() bool { return service.Status().State == supervisor.Running }, flowtest.Timeout, time.Millisecond)
 }
 
 type counting struct {
