@@ -218,7 +218,7 @@ func (m *Machine) follow(tail output.Tail) error {
 func (m *Machine) adopt(last output.Recorded, next uint64) error {
 	stream := m.stream()
 	sameCause := slices.IndexFunc(m.owed, func(owed output.Tensed) bool { return owed.Cause.Position == last.Cause.Position })
-	if sameCause >= 0 && stream.ID(m.owed[sameCause]) == last.ID {
+	if sameCause >= 0 && stream.ID(m.owed[sameCause]) == last.ID && remembersAlike(m.owed[sameCause], last.Tensed) {
 		m.next = next
 		m.settle(sameCause + 1)
 		return nil
@@ -234,6 +234,13 @@ func (m *Machine) adopt(last output.Recorded, next uint64) error {
 	m.fold.restore(StateAt(last.Tensed))
 	m.save(m.fold.State())
 	return nil
+}
+
+// remembersAlike compares what an output's id leaves out. Another version may have
+// written in between, and have left the same counts with other keys or an older debt.
+func remembersAlike(own, written output.Tensed) bool {
+	own = own.InFormatOf(written)
+	return own.Memory == written.Memory && own.LastStaged == written.LastStaged
 }
 
 // settle drops the first outputs owed, which are in the stream.

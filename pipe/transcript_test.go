@@ -32,7 +32,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts in testdata wit
 //	stray [TYPE] | copy N   append another program's event to the output stream, or an exact copy of an output
 //	delete                  delete the output stream
 //	correct N | start [N]   say how many are in transit, or store a start point
-//	A recover [OPTION ...]  recover process A: rule=RULE, extra (one more route), lost=N (inputs up to @N are lost)
+//	A recover [OPTION ...]  recover process A: rule=RULE, lost-after (3), extra (one more route), lost=N (inputs up to @N are lost)
 //	A step                  give its machine every input
 //	A write [unanswered]    make the write that it asks for
 //	A look | A checkpoint   read the tail for it, or store its checkpoint
@@ -95,6 +95,9 @@ func testFlow(options ...string) Flow {
 	for _, option := range options {
 		if rule, isRule := strings.CutPrefix(option, "rule="); isRule {
 			flow.Rule = statemachine.Rule(rule)
+		}
+		if option == "lost-after" {
+			flow.LostAfter = 3
 		}
 		if option == "extra" {
 			routes = append(routes, junction.Route{Stream: "staging", Type: "Extra", Input: input.LocalProposalStaged})
