@@ -50,6 +50,11 @@ func (n *node) isDormant() bool { return n.machine != nil && n.machine.dormant }
 
 func (n *node) owes() bool { return n.machine != nil && len(n.machine.owed) > 0 }
 
+// blankCheckpoint has no count, and says only that no output is owed up to the floor.
+func (n *node) blankCheckpoint(floor eventlog.Position) Checkpoint {
+	return Checkpoint{Node: n.stream.Node, Fingerprint: n.stream.Fingerprint, Floor: floor, Unverified: true}
+}
+
 // keep makes a node that has no machine yet hold on to what the fleet has stored of it.
 // If it is parked at once, the next snapshot would otherwise forget its count and where it began.
 func (n *node) keep(stored []Checkpoint) {

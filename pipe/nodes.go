@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -23,11 +24,8 @@ type census struct {
 
 func (r *Run) addNode(flow Flow, dormant bool) *node {
 	stream := flow.Output()
-	n := &node{
-		stream:   stream,
-		standing: r.pipe.standings[stream.Node],
-		saved:    Checkpoint{Node: stream.Node, Fingerprint: stream.Fingerprint, Unverified: true},
-	}
+	n := &node{stream: stream, standing: r.pipe.standings[stream.Node]}
+	n.saved = n.blankCheckpoint(eventlog.Position{})
 	r.nodes[stream.Node] = n
 	if dormant {
 		r.census.dormant++
@@ -96,6 +94,11 @@ func (r *Run) suffer(n *node, loss junction.Loss) {
 	r.releaseHeld(n.lane)
 	n.lane.remove(n)
 	machine.Halt(loss.After)
+	// The junction tells of a missed event late. A checkpoint from after that event lacks
+	// it, and a replica that reads $all would go on from there and never find the loss.
+	if !r.source.ReadsAll() && machine.saved.Cursor.Position.After(loss.After) {
+		machine.saved = n.blankCheckpoint(machine.saved.Floor)
+	}
 	n.causedAt = n.causedAt[:len(machine.owed)]
 	// What it owed before the loss is written first.
 	if !n.owes() && !n.busy {
@@ -151,7 +154,7 @@ func (r *Run) begin(lane *lane, in *input.Input) {
 
 	if !r.templateCounts(n, in.Origin) {
 		r.recoverAgain(n)
-		n.saved = Checkpoint{Node: n.stream.Node, Fingerprint: n.stream.Fingerprint, Floor: n.saved.Floor, Unverified: true}
+		n.saved = n.blankCheckpoint(n.saved.Floor)
 		return
 	}
 	// Its releases may be among the inputs that every node has lost.
@@ -193,7 +196,7 @@ func (r *Run) nodeThatLost(lane *lane, loss junction.Loss) *node {
 		return n
 	}
 	if loss.Before.After(n.machine.position()) && !loss.Since(n.machine.since).Beginning && !r.isFull() {
-		r.endDormancy(n, lane.cursor.Position)
+		r.endDormancy(n, cmp.Or(loss.After, lane.cursor.Position))
 	}
 	return n
 }

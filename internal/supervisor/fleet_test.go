@@ -313,3 +313,19 @@ func TestEachNodeShowsItsOwnRefusalWhenAllAreParked(t *testing.T) {
 		assert.Contains(t, status.Cause, "OrderPlaced")
 	})
 }
+
+func TestANodeThatIsParkedForAHiddenEventLeavesNoCountWithoutIt(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		w.mode = junction.Projection
+		require.NoError(t, w.fleet.Flow.Projection().Install(t.Context(), w.Log))
+		byHand(t, w.world, w.Staging+"-"+w.Node+"a", "LocalProposalStaged", "")
+		w.play("P Sa")
+		s := w.start(serving(w.fleet), plain)
+		s.awaitChange(supervisor.Checking, "the server hid")
+		s.stop()
+
+		w.play("Ra P Ra P")
+		w.start(serving(w.fleet), direct)
+		w.await("a", "P3 2-2")
+	})
+}
