@@ -319,7 +319,12 @@ func (w *world) mayOverlookNode() bool {
 		checkpoints, err := r.settings.Load().fleet.ReadCheckpoints(w.ctx, w.admin)
 		w.must(err)
 		isUnknown := func(node string) bool {
-			return r.scope.serves(node) && !slices.ContainsFunc(checkpoints[node], pipe.Checkpoint.IsServed)
+			isServed := false
+			if p := r.process.Load(); p != nil {
+				_, isServed = p.service.NodeStatus(node)
+			}
+			isStored := slices.ContainsFunc(checkpoints[node], pipe.Checkpoint.IsServed)
+			return r.scope.serves(node) && (!isServed || !isStored)
 		}
 		if w.plan.hasBlow(checkpointsLostName) || slices.ContainsFunc(w.plan.nodes, isUnknown) {
 			return true

@@ -252,7 +252,8 @@ func (w *world) hide(d dice, node string) {
 	hidden := eventlog.Event{ID: uuid.New(), Type: "LocalProposalStaged", JSON: true, Data: []byte(pick(d, "", `{"tag":`, "\xff\x00"))}
 	w.producer.meanings[hidden.ID] = meaning{signal: stages, node: node}
 	w.append(stagingPrefix+node, hidden)
-	if d.oneIn(3) {
+	// A checkpoint may fall before the report, and a replica that reads $all would go on from it.
+	if !w.plan.hasRole(direct) && !w.plan.hasRole(guarded) && d.oneIn(3) {
 		w.damage.hiddenEventPassed = true
 		w.produce(d, w.producer.blockStream(), "ProposalAccepted", "[1]", meaning{})
 	}
