@@ -35,8 +35,6 @@ var TRACE_FIELDS = ["traceparent", "tracestate", "$traceId", "$spanId"];
 var hasOwn = Object.prototype.hasOwnProperty;
 
 var OBJECT_START = /^\ufeff?[ \t\r\n]*\{/;
-var LOOSE_OBJECT_START = /^[\s\x00\x85]*\{/;
-var STRING = /"[^"\\]*(?:\\.[^"\\]*)*"?/g;
 var STRING_OR_NUMBER = /"([^"\\]*(?:\\.[^"\\]*)*)"|(-?\d[\d.eE+-]*)/g;
 var BEFORE_VALUE = /[,[{]/g;
 var NOT_ASCII = /[^\x00-\x7f]/;
@@ -75,6 +73,7 @@ fromAll().when({
     if (!stream.routed) return;
     noteRevision(event);
     var body = describe(event, stream);
+    // metadata.js says why nothing may be emitted for such an event.
     if (event.metadataRaw && event.isJson && isCutShort(event.metadataRaw)) {
       if (body !== null) noteMissed(event.streamId, event.sequenceNumber, event.sequenceNumber, true);
       return;
@@ -171,18 +170,6 @@ function saveMissed(state) {
   newlyMissed = [];
   if (missed.length > MAX_MISSED) state.missedMore = true;
   state.missed = missed.slice(0, MAX_MISSED);
-}
-
-// When a script emits or changes its state for an event that is marked as JSON, the
-// server looks through the event's metadata. If that is an object which is never closed,
-// the server faults the projection, and again at each restart. So the script does
-// neither for such an event, and reports it as missed.
-function isCutShort(metadata) {
-  if (!LOOSE_OBJECT_START.test(metadata)) return false;
-  if (!metadata.trimEnd().endsWith("}")) return true;
-  if (metadata.length > MAX_PARSED || metadata.lastIndexOf("{") === 0) return false;
-  var bare = metadata.replace(STRING, "");
-  return bare.split("{").length > bare.split("}").length;
 }
 
 // Routing

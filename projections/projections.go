@@ -16,6 +16,9 @@ import (
 //go:embed junction.js
 var junctionScript string
 
+//go:embed metadata.js
+var metadataScript string
+
 // Definition is a projection that can be installed.
 type Definition struct {
 	Name   string
@@ -42,7 +45,7 @@ func FleetJunction(flow string, routes json.RawMessage) Definition {
 }
 
 func junction(before, after string, routes json.RawMessage) Definition {
-	script := fmt.Sprintf("var routes = %s;\n\n%s", routes, junctionScript)
+	script := fmt.Sprintf("var routes = %s;\n\n%s", routes, junctionScript+metadataScript)
 	version := hash(script)
 	family := before + "junction" + after
 	target := before + "input" + after + version

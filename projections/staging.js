@@ -13,6 +13,8 @@ var MAX_METADATA = 16384;
 // The most long numbers of one body that are checked, and the most characters of each.
 var MAX_LONG_NUMBERS = 1000;
 var MAX_NUMBER_LENGTH = 400;
+// The most events that wait at once. Together they may be as long as one body.
+var MAX_WAITING = 100;
 var TRACE_KEYS = ["traceparent", "tracestate", "$traceId", "$spanId"];
 
 // What the server's parser accepts outside a string though it is no JSON: [1,] and 1. and -01.
@@ -20,20 +22,54 @@ var NOT_JSON = /,\s*[\]}]|[:,[]\s*-0\d|\d\.\D/;
 // A double holds any number of up to 15 digits and a small exponent. These are the others.
 var LONG_NUMBER = /\d[\d.]{15,}(?:[eE][+-]?\d+)?|\d[\d.]*[eE][+-]?\d{3,}/g;
 
+// Nothing may be emitted for an event whose metadata is cut short: see metadata.js.
+// It waits here, and is passed on with the next event of any stream. The state may
+// not change for it either, so a restart can forget it. The next Package then says so.
+var waiting = [];
+var waitingSize = 0;
+
 fromAll().when({
+  $init: function () {
+    return { nextRequest: from.requests };
+  },
   $any: function (state, event) {
-    if (is(event, sources.outputs, sources.outputType, from.outputs)) {
-      emit(target, "Stage", stage(event.bodyRaw || ""), traceOf(event));
+    var isSource = event.streamId === sources.outputs || event.streamId === sources.requests;
+    if (!isSource && waiting.length === 0) return;
+    if (event.metadataRaw && event.isJson && isCutShort(event.metadataRaw)) {
+      if (isSource) wait(event);
+      return;
     }
-    // The time limit is checked between statements, so the emit that may be large comes last.
-    if (is(event, sources.requests, "Receptioned", from.requests)) {
-      emit(target, "Package", pack(event.bodyRaw || ""), traceOf(event));
-    }
+    for (var i = 0; i < waiting.length; i++) passOn(state, waiting[i]);
+    waiting = [];
+    waitingSize = 0;
+    passOn(state, event);
   },
 });
 
-function is(event, stream, type, firstRevision) {
-  return event.streamId === stream && event.eventType === type && event.sequenceNumber >= firstRevision;
+function wait(event) {
+  var size = (event.bodyRaw || "").length;
+  var isFull = waiting.length === MAX_WAITING || (waiting.length > 0 && waitingSize + size > MAX_BODY);
+  if (isFull) return;
+  waiting.push({ streamId: event.streamId, eventType: event.eventType, sequenceNumber: event.sequenceNumber, bodyRaw: event.bodyRaw });
+  waitingSize += size;
+}
+
+function passOn(state, event) {
+  var revision = event.sequenceNumber;
+  if (event.streamId === sources.outputs && event.eventType === sources.outputType && revision >= from.outputs) {
+    emit(target, "Stage", stage(event.bodyRaw || ""), traceOf(event));
+  }
+  if (event.streamId !== sources.requests || revision < from.requests) return;
+  if (event.eventType !== "Receptioned") {
+    // After a jump in the revisions, nextRequest stays behind for the next Package to report.
+    if (revision === state.nextRequest) state.nextRequest++;
+    return;
+  }
+  var body = pack(event.bodyRaw || "");
+  if (revision > state.nextRequest) body.missed = { from: state.nextRequest, to: revision - 1 };
+  state.nextRequest = revision + 1;
+  // The time limit is checked between statements, so the emit that may be large comes last.
+  emit(target, "Package", body, traceOf(event));
 }
 
 function stage(raw) {
