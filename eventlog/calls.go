@@ -74,9 +74,10 @@ func SetRetention(ctx context.Context, log Appender, stream string, expected Exp
 // SetMetadata is [SetRetention] for metadata with any fields.
 func SetMetadata[M Retention | map[string]json.RawMessage](ctx context.Context, log Appender, stream string, expected Expected, metadata M) error {
 	data, err := json.Marshal(metadata)
-	if err == nil {
-		_, err = log.Append(ctx, MetadataStream(stream), expected, Event{ID: uuid.New(), Type: "$metadata", JSON: true, Data: data})
+	if err != nil {
+		return fmt.Errorf("encoding the metadata of %q: %w", stream, err)
 	}
+	_, err = log.Append(ctx, MetadataStream(stream), expected, Event{ID: uuid.New(), Type: "$metadata", JSON: true, Data: data})
 	if err != nil {
 		return fmt.Errorf("setting the metadata of %q: %w", stream, err)
 	}

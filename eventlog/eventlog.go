@@ -80,7 +80,7 @@ type AllReader interface {
 	// the records after a position whose stream begins with one of the prefixes.
 	// The position is zero, for the start, or one that this store gave out; its
 	// record may have been scavenged since. It ends only with an error. To have
-	// the record at a position too, take one from the position's Prepare.
+	// the record at a position too, give [Position.JustBefore].
 	SubscribeAll(ctx context.Context, after Position, prefixes []string) iter.Seq2[Message, error]
 }
 

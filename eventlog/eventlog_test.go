@@ -48,7 +48,9 @@ func TestExplainSplitsOffTheRemedy(t *testing.T) {
 
 func TestReadAllYieldsEveryRangeAndEnds(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		log, wanted, other := store.Log(t), teststore.Name(t), teststore.Name(t)
+		log := store.Log(t)
+		wanted := teststore.Name(t)
+		other := teststore.Name(t)
 		var records []eventlog.Record
 		for _, stream := range []string{other, wanted, wanted, other, wanted, other} {
 			_, err := log.Append(t.Context(), stream, eventlog.Any, eventlog.Event{ID: uuid.New(), Type: "T"})
@@ -83,7 +85,8 @@ func TestReadAllYieldsEveryRangeAndEnds(t *testing.T) {
 
 func TestSetRetentionInsistsOnTheMetadataRevision(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
-		log, stream := store.Log(t), teststore.Name(t)
+		log := store.Log(t)
+		stream := teststore.Name(t)
 		require.NoError(t, eventlog.SetRetention(t.Context(), log, stream, eventlog.NoStream, eventlog.Retention{MaxCount: 2}))
 		require.ErrorIs(t, eventlog.SetRetention(t.Context(), log, stream, eventlog.NoStream, eventlog.Retention{}), eventlog.ErrConflict)
 		metadata, _, err := eventlog.Last(t.Context(), log, eventlog.MetadataStream(stream))

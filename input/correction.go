@@ -39,11 +39,11 @@ type StreamEnd struct {
 }
 
 type correctionBody struct {
-	Format       int     `json:"format"`
-	InTransit    *uint64 `json:"inTransit"`
-	Reason       string  `json:"reason,omitempty"`
-	OutputStream string  `json:"outputStream,omitempty"`
-	Seen StreamEnd `json:"seen,omitzero"`
+	Format       int       `json:"format"`
+	InTransit    *uint64   `json:"inTransit"`
+	Reason       string    `json:"reason,omitempty"`
+	OutputStream string    `json:"outputStream,omitempty"`
+	Seen         StreamEnd `json:"seen,omitzero"`
 }
 
 // AppliesTo reports whether a correction of the node is meant for its flow to
@@ -76,11 +76,11 @@ func (c Correction) Encode() ([]byte, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	return json.Marshal(correctionBody{correctionFormat, &c.InTransit, c.Reason, c.OutputStream, c.Seen})
+	return json.Marshal(correctionBody{Format: correctionFormat, InTransit: &c.InTransit, Reason: c.Reason, OutputStream: c.OutputStream, Seen: c.Seen})
 }
 
-// DecodeCorrection reads the body of an [InTransitSet] event.
-func DecodeCorrection(data []byte) (Correction, error) {
+// decodeCorrection reads the body of an [InTransitSet] event.
+func decodeCorrection(data []byte) (Correction, error) {
 	var body correctionBody
 	if err := json.Unmarshal(data, &body); err != nil {
 		return Correction{}, fmt.Errorf("reading a correction: %w", err)
@@ -95,7 +95,7 @@ func DecodeCorrection(data []byte) (Correction, error) {
 // WithCorrection returns the input as the [InTransitSet] that has this body, or
 // as [Unreadable] if the body is no correction.
 func (in Input) WithCorrection(data []byte) Input {
-	correction, err := DecodeCorrection(data)
+	correction, err := decodeCorrection(data)
 	if err != nil {
 		in.Kind = Unreadable
 		return in

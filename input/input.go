@@ -109,7 +109,7 @@ func (in Input) Size() int {
 		size += int(unsafe.Sizeof(key)) + len(key)
 	}
 	if in.Correction != nil {
-		size += int(unsafe.Sizeof(*in.Correction)) + len(in.Correction.Reason) + len(in.Correction.OutputStream)
+		size += int(unsafe.Sizeof(*in.Correction)) + len(in.Correction.Reason) + len(in.Correction.OutputStream) + len(in.Correction.Seen.Stream)
 	}
 	return size
 }

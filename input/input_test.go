@@ -84,3 +84,9 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestSizeCountsEveryTextOfACorrection(t *testing.T) {
+	empty := input.Input{Correction: &input.Correction{}}
+	full := input.Input{Correction: &input.Correction{Reason: "1", OutputStream: "22", Seen: input.StreamEnd{Stream: "4444"}}}
+	require.Equal(t, empty.Size()+7, full.Size())
+}

@@ -48,6 +48,8 @@ func correctionRoutes() []Route {
 	return routes
 }
 
+const plainCorrectionFormat = 1
+
 // plainCorrection is the body of a correction that is one staged or accepted proposal.
 type plainCorrection struct {
 	Tag    input.Kind `json:"tag"`
@@ -67,7 +69,7 @@ func Correct(ctx context.Context, log eventlog.Appender, node string, kind input
 	}
 	events := make([]eventlog.Event, n)
 	for i := range events {
-		data, _ := json.Marshal(plainCorrection{Tag: kind, Format: 1, Reason: reason}) // Strings and numbers always encode.
+		data, _ := json.Marshal(plainCorrection{Tag: kind, Format: plainCorrectionFormat, Reason: reason}) // Strings and numbers always encode.
 		events[i] = eventlog.Event{ID: uuid.New(), Type: string(kind), JSON: true, Data: data}
 		reason = ""
 	}

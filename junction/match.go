@@ -34,7 +34,9 @@ func (t *Table) Match(inputs []input.Input, record eventlog.Record) []input.Inpu
 			continue
 		}
 		node, reads := entry.reader(record.Stream)
-		if !reads && (record.Stream != "" || i >= len(t.routes)) {
+		isCorrection := i >= len(t.routes)
+		isRoutedByType := record.Stream == "" && !isCorrection
+		if !reads && !isRoutedByType {
 			continue
 		}
 		if found.decided(node) {
@@ -138,7 +140,8 @@ func (e *Entry) match(found matches, event *upstreamEvent, node string) (_ match
 	if slices.ContainsFunc(e.Where, event.rulesOut) {
 		return found, true
 	}
-	if node, ok := e.meets(event, nil, node); ok {
+	node, ok := e.meets(event, nil, node)
+	if ok {
 		found = found.add(e.Input, node, e.key(event, nil))
 	}
 	return found, true
@@ -241,11 +244,15 @@ func (e *Entry) Found(record eventlog.Record, path Path) (text string, ok bool) 
 	event := newUpstreamEvent(record)
 	if e.Each == nil {
 		text, ok = scalarText(event.value(nil, path))
-	} else if array := event.value(nil, e.Each); array.IsArray() {
-		array.ForEach(func(_, element gjson.Result) bool {
-			text, ok = scalarText(event.value(&element, path))
-			return !ok
-		})
+		return strings.Clone(text), ok
 	}
+	array := event.value(nil, e.Each)
+	if !array.IsArray() {
+		return "", false
+	}
+	array.ForEach(func(_, element gjson.Result) bool {
+		text, ok = scalarText(event.value(&element, path))
+		return !ok
+	})
 	return strings.Clone(text), ok
 }

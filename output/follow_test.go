@@ -72,7 +72,8 @@ func (f *followed) expect(outputs iter.Seq2[output.Recorded, error], want []uint
 	for tensed, err := range outputs {
 		require.NoError(f.t, err)
 		require.Equal(f.t, tensed.Revision, tensed.Staged)
-		if got = append(got, tensed.Revision); len(got) == len(want) {
+		got = append(got, tensed.Revision)
+		if len(got) == len(want) {
 			break
 		}
 		if then != nil {
@@ -84,15 +85,16 @@ func (f *followed) expect(outputs iter.Seq2[output.Recorded, error], want []uint
 
 func ending(outputs iter.Seq2[output.Recorded, error]) (revisions []uint64, last error) {
 	for tensed, err := range outputs {
-		if last = err; err == nil {
+		last = err
+		if err == nil {
 			revisions = append(revisions, tensed.Revision)
 		}
 	}
 	return revisions, last
 }
 
-// spoilt is a connection whose subscription gives so many records and then fails, or falls silent.
-type spoilt struct {
+// faultyLog is a connection whose subscription gives so many records and then fails, or falls silent.
+type faultyLog struct {
 	eventlog.Log
 	records int
 	failure error
@@ -100,7 +102,7 @@ type spoilt struct {
 	subscribing func()
 }
 
-func (s spoilt) Subscribe(ctx context.Context, stream string, from uint64) iter.Seq2[eventlog.Record, error] {
+func (s faultyLog) Subscribe(ctx context.Context, stream string, from uint64) iter.Seq2[eventlog.Record, error] {
 	return func(yield func(eventlog.Record, error) bool) {
 		if s.subscribing != nil {
 			s.subscribing()
@@ -151,7 +153,7 @@ func TestFollowerReconnectsWithNoGapAndNoRepeat(t *testing.T) {
 			if dial == 2 {
 				return nil, errors.Join(eventlog.ErrUnavailable, log.Close())
 			}
-			return spoilt{Log: log, records: 2, failure: eventlog.ErrUnavailable}, nil
+			return faultyLog{Log: log, records: 2, failure: eventlog.ErrUnavailable}, nil
 		}
 		f.expect(f.All(f.ctx, output.FromStart()), []uint64{0, 1, 2, 3, 4}, nil)
 		require.Len(t, f.retried, 3)
@@ -165,7 +167,7 @@ func TestFollowerFixesTheEndOnce(t *testing.T) {
 			f := newFollowed(t, store, int(before))
 			f.spoil = func(dial int, log eventlog.Log) (eventlog.Log, error) {
 				if dial == 1 {
-					return spoilt{Log: log, failure: eventlog.ErrUnavailable, subscribing: func() { f.write(2) }}, nil
+					return faultyLog{Log: log, failure: eventlog.ErrUnavailable, subscribing: func() { f.write(2) }}, nil
 				}
 				return log, nil
 			}
@@ -199,7 +201,7 @@ func TestFollowerRefusesWhatIsGoneOrNeverWas(t *testing.T) {
 
 		// An account that may only read learns of it from the next output.
 		f.spoil = func(_ int, log eventlog.Log) (eventlog.Log, error) {
-			return mayNotWrite{spoilt{Log: log, records: 1, subscribing: func() { f.write(1) }}}, nil
+			return mayNotWrite{faultyLog{Log: log, records: 1, subscribing: func() { f.write(1) }}}, nil
 		}
 		require.Equal(t, output.GapError{First: 3, Last: 4}, gap(output.After(2)))
 
@@ -211,7 +213,7 @@ func TestFollowerRefusesWhatIsGoneOrNeverWas(t *testing.T) {
 func TestFollowerFindsASilentSubscription(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFollowed(t, teststore.Embedded(t), 3)
-		f.spoil = func(_ int, log eventlog.Log) (eventlog.Log, error) { return spoilt{Log: log, records: 2}, nil }
+		f.spoil = func(_ int, log eventlog.Log) (eventlog.Log, error) { return faultyLog{Log: log, records: 2}, nil }
 		// Neither a slow caller nor an idle stream is silence.
 		f.expect(f.All(f.ctx, output.FromStart()), []uint64{0, 1, 2}, func(uint64) { time.Sleep(10 * time.Second) })
 		_, err := ending(f.All(f.ctx, output.FromEnd()))

@@ -29,15 +29,8 @@ func (d Definition) Family(ctx context.Context, store Store) ([]eventlog.Project
 
 func (d Definition) familyAmong(listed []eventlog.Projection) []eventlog.Projection {
 	return slices.DeleteFunc(listed, func(projection eventlog.Projection) bool {
-		return projection.Name != d.Name && !d.related(projection.Name)
+		return projection.Name != d.Name && !d.IsVersion(projection.Name)
 	})
-}
-
-// TargetOf names the stream that a junction of this one's [Definition.Family] emits to.
-func (d Definition) TargetOf(member eventlog.Projection) string {
-	// A junction's name and its target end in the same hash.
-	version := member.Name[len(member.Name)-hashLength:]
-	return d.Target[:len(d.Target)-hashLength] + version
 }
 
 // RetireOthers disables the other versions of the projection. A service calls it
@@ -88,6 +81,21 @@ func (d Definition) Uninstall(ctx context.Context, store Store) ([]string, error
 	return removed, nil
 }
 
+// Installed names all of the server's projections.
+func (d Definition) Installed(ctx context.Context, store Store) ([]string, error) {
+	listed, err := d.list(ctx, store)
+	var names []string
+	for _, projection := range listed {
+		names = append(names, projection.Name)
+	}
+	return names, err
+}
+
+// Remove deletes one projection. What it emitted stays.
+func Remove(ctx context.Context, store eventlog.Projector, name string) error {
+	return Definition{Name: name}.explain(remove(ctx, store, name))
+}
+
 // list gives all of the server's projections, or an error with its remedy.
 func (d Definition) list(ctx context.Context, store Store) ([]eventlog.Projection, error) {
 	return untilDescribed(ctx, func() ([]eventlog.Projection, error) { return d.listOnce(ctx, store) })
@@ -98,8 +106,11 @@ func (d Definition) list(ctx context.Context, store Store) ([]eventlog.Projectio
 func untilDescribed[T eventlog.Projection | []eventlog.Projection](ctx context.Context, ask func() (T, error)) (T, error) {
 	for attempt := 1; ; attempt++ {
 		answer, err := ask()
-		settled := err == nil || final(err) || timedOut(err) || errors.Is(err, eventlog.ErrNoSuchProjection)
-		if settled || attempt == describeAttempts || eventlog.Sleep(ctx, pollInterval) != nil {
+		settled := err == nil || isRefusal(err) || timedOut(err) || errors.Is(err, eventlog.ErrNoSuchProjection)
+		if settled || attempt == describeAttempts {
+			return answer, err
+		}
+		if eventlog.Sleep(ctx, pollInterval) != nil {
 			return answer, err
 		}
 	}
@@ -126,7 +137,7 @@ func (d Definition) listOnce(ctx context.Context, store Store) ([]eventlog.Proje
 		return nil, eventlog.Problemf(remedySubsystem, "the server does not answer about projections: %w", context.DeadlineExceeded)
 	case timedOut(err) && reads == readsUnanswered:
 		return nil, eventlog.Problemf("check that the server is up and not overloaded, and the network to it", "the store does not answer: %w", context.DeadlineExceeded)
-	case timedOut(err), final(err), ctx.Err() != nil:
+	case timedOut(err), isRefusal(err), ctx.Err() != nil:
 		return nil, d.explain(err)
 	}
 	return nil, fmt.Errorf("%w: %w", errUnlisted, err)

@@ -17,11 +17,11 @@ type Finding struct {
 	Rivals []string
 }
 
-// missing is the Status of a projection that the server does not have.
-const missing = "Missing"
+// statusMissing is the Status of a projection that the server does not have.
+const statusMissing = "Missing"
 
 // Missing reports whether the projection is not installed.
-func (f Finding) Missing() bool { return f.Status == missing }
+func (f Finding) Missing() bool { return f.Status == statusMissing }
 
 // Changing reports whether the projection is on its way from one state to another.
 func (f Finding) Changing() bool {
@@ -30,9 +30,6 @@ func (f Finding) Changing() bool {
 
 // Superseded reports whether another version runs in its place.
 func (f Finding) Superseded() bool { return !f.Running() && len(f.Rivals) > 0 }
-
-// TooSlow reports whether the projection is faulted because its script ran out of time on an event.
-func (f Finding) TooSlow() bool { return f.faultedBy(reasonTooSlow) }
 
 // RebuildIsFutile reports whether the projection has a fault that it would meet
 // again if its target were deleted and filled anew.
@@ -94,7 +91,7 @@ func find(ctx context.Context, store eventlog.Projector, name string) (Finding, 
 }
 
 func notInstalled(name string) Finding {
-	return Finding{Projection: eventlog.Projection{Name: name, Status: missing}}
+	return Finding{Projection: eventlog.Projection{Name: name, Status: statusMissing}}
 }
 
 const (
@@ -138,7 +135,7 @@ func (f Finding) faultCause() string {
 
 func (f Finding) faultRemedy() string {
 	switch {
-	case f.TooSlow():
+	case f.faultedBy(reasonTooSlow):
 		return "give the server more CPU or a longer --projection-execution-timeout, and " + remedyInstall
 	case f.faultedBy(reasonScriptFailed):
 		return "use --junction direct, and report the event that the server's log names"

@@ -20,12 +20,12 @@ func TestAFaultIsNamedByItsCause(t *testing.T) {
 	const inScript = "The p projection failed to process an event.\r\nHandler: H\r\nEvent Position: C:1/P:1\r\n\r\nMessage:\r\n\r\n"
 	for _, c := range []struct {
 		before, cause, after, remedy string
-		tooSlow, futile              bool
+		futile                       bool
 	}{
 		{cause: "It has been written to from the outside.", after: "\r\nMore.", remedy: "other writer"},
 		{cause: "Multiple projections emitting to the same stream detected.", remedy: "other writer"},
-		{before: inScript, cause: "Projection script took too long to execute", remedy: "more CPU", tooSlow: true, futile: true},
-		{cause: "Projection script took too long to compile", remedy: "more CPU", tooSlow: true, futile: true},
+		{before: inScript, cause: "Projection script took too long to execute", remedy: "more CPU", futile: true},
+		{cause: "Projection script took too long to compile", remedy: "more CPU", futile: true},
 		{before: inScript, cause: "x is not defined", remedy: "--junction direct", futile: true},
 		{cause: "Stream : s is deleted. Cannot emit events to it", remedy: "names another stream", futile: true},
 		{cause: "Failed to write events to s. Retry limit of 12 reached.", remedy: "the server's load", futile: true},
@@ -34,7 +34,6 @@ func TestAFaultIsNamedByItsCause(t *testing.T) {
 		cause, remedy := eventlog.Explain(finding.Trouble())
 		assert.Equal(t, `projection "p" is faulted: `+c.cause, cause)
 		assert.Contains(t, remedy, c.remedy)
-		assert.Equal(t, c.tooSlow, finding.TooSlow(), c.cause)
 		assert.Equal(t, c.futile, finding.RebuildIsFutile(), c.cause)
 	}
 }

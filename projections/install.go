@@ -25,8 +25,8 @@ const (
 	pollInterval = 50 * time.Millisecond
 	// probation is how long a projection must run after a fault. Restarted, it runs until it meets the cause again.
 	probation = time.Second
-	// mostRestarts is how often one Install restarts a faulted projection that it cannot rebuild.
-	mostRestarts = 2
+	// maxRestarts is how often one Install restarts a faulted projection that it cannot rebuild.
+	maxRestarts = 2
 )
 
 // lastingFault is a projection that no restart mends, and that cannot be rebuilt.
@@ -50,7 +50,7 @@ func (d Definition) Install(ctx context.Context, store Store) error {
 		if done {
 			return err
 		}
-		if final(err) {
+		if isRefusal(err) {
 			return d.explain(err)
 		}
 		// Where time runs out in the middle of a call, what was wrong before says more.
@@ -97,7 +97,7 @@ func (i *installer) step(ctx context.Context) (done bool, err error) {
 
 // restart starts a faulted projection again, and rebuilds it if that has been tried.
 func (i *installer) restart(ctx context.Context, finding Finding) (done bool, err error) {
-	if i.restarts >= mostRestarts && !i.definition.canRebuild(finding) {
+	if i.restarts >= maxRestarts && !i.definition.canRebuild(finding) {
 		return true, &eventlog.Problem{Cause: lastingFault{finding}, Remedy: finding.faultRemedy()}
 	}
 	i.trouble = finding.Trouble()
@@ -139,8 +139,8 @@ func (i *installer) checkTarget(ctx context.Context, running Finding) (done bool
 	return false, err
 }
 
-// final tells a refusal from a failure that another attempt may get past.
-func final(err error) bool {
+// isRefusal tells a refusal from a failure that another attempt may get past.
+func isRefusal(err error) bool {
 	refusals := []error{eventlog.ErrDenied, eventlog.ErrCredentials, eventlog.ErrNoProjections, eventlog.ErrUnavailable, eventlog.ErrTombstoned}
 	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
 }

@@ -26,7 +26,8 @@ func TestOnlyRetiringDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 	teststore.Each(t, func(t *testing.T, store teststore.Store) {
 		ctx, cancel := context.WithTimeout(t.Context(), flowtest.Timeout)
 		defer cancel()
-		log, node := store.Log(t), teststore.Name(t)
+		log := store.Log(t)
+		node := teststore.Name(t)
 		older, newer := projections.Junction(node, "", []byte(`[]`)), projections.Junction(node, "", []byte(`[ ]`))
 		neighbour := projections.Junction(node+"-0123abcd", "", []byte(`[]`))
 		running := func(definition projections.Definition) bool {
@@ -55,11 +56,8 @@ func TestOnlyRetiringDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 
 		family, err := newer.Family(ctx, log)
 		require.NoError(t, err)
-		targets := map[string]string{}
-		for _, member := range family {
-			targets[member.Name] = newer.TargetOf(member)
-		}
-		assert.Equal(t, map[string]string{older.Name: older.Target, newer.Name: newer.Target}, targets)
+		require.Len(t, family, 2)
+		assert.ElementsMatch(t, []string{older.Name, newer.Name}, []string{family[0].Name, family[1].Name})
 
 		removed, err := newer.Uninstall(ctx, log)
 		require.NoError(t, err)

@@ -38,7 +38,7 @@ func (d Definition) Mend(ctx context.Context, store Store, finding Finding, rebu
 	if err := stop(ctx, store, d.Name); err != nil {
 		return err
 	}
-	return command(ctx, store, eventlog.Enable, d.Name)
+	return sendCommand(ctx, store, eventlog.Enable, d.Name)
 }
 
 // staysAsFound waits for a random moment, and reports whether the projection is then still as it was found.
@@ -53,7 +53,8 @@ func (d Definition) staysAsFound(ctx context.Context, store Store, found Finding
 		return false, err
 	}
 	now, err := find(ctx, store, d.Name)
-	return now.Status == found.Status || now.Running() && found.Running(), err
+	stillRuns := now.Running() && found.Running()
+	return stillRuns || now.Status == found.Status, err
 }
 
 func (d Definition) canRebuild(finding Finding) bool {
@@ -86,10 +87,10 @@ func (d Definition) rebuild(ctx context.Context, store Store) error {
 	if err := store.Delete(ctx, d.Target); err != nil {
 		return fmt.Errorf("deleting %q: %w", d.Target, err)
 	}
-	if err := command(ctx, store, eventlog.Reset, d.Name); err != nil {
+	if err := sendCommand(ctx, store, eventlog.Reset, d.Name); err != nil {
 		return err
 	}
-	return command(ctx, store, eventlog.Enable, d.Name)
+	return sendCommand(ctx, store, eventlog.Enable, d.Name)
 }
 
 // remove deletes a projection, unless another process does so first.
@@ -103,11 +104,11 @@ func remove(ctx context.Context, store eventlog.Projector, name string) error {
 	}
 	// The server removes no aborted projection. Disabling it makes it a stopped one.
 	if finding.aborted() {
-		if err := command(ctx, store, eventlog.Disable, name); err != nil {
+		if err := sendCommand(ctx, store, eventlog.Disable, name); err != nil {
 			return err
 		}
 	}
-	err = command(ctx, store, eventlog.Remove, name)
+	err = sendCommand(ctx, store, eventlog.Remove, name)
 	if err != nil && !errors.Is(err, eventlog.ErrNoSuchProjection) {
 		return err
 	}
@@ -161,7 +162,7 @@ func bringToRest(ctx context.Context, store eventlog.Projector, stopping eventlo
 		if !commanded && finding.stoppable() {
 			commanded = true
 			// The command fails if another process's overlaps it, which stops the projection just as well.
-			if err := command(ctx, store, stopping, name); final(err) {
+			if err := sendCommand(ctx, store, stopping, name); isRefusal(err) {
 				return err
 			}
 			continue
@@ -172,7 +173,7 @@ func bringToRest(ctx context.Context, store eventlog.Projector, stopping eventlo
 	}
 }
 
-func command(ctx context.Context, store eventlog.Projector, command eventlog.Command, name string) error {
+func sendCommand(ctx context.Context, store eventlog.Projector, command eventlog.Command, name string) error {
 	if err := store.CommandProjection(ctx, name, command); err != nil {
 		return fmt.Errorf("%s %q: %w", command, name, err)
 	}

@@ -83,9 +83,9 @@ func hash(script string) string {
 	return hex.EncodeToString(sum[:])[:hashLength]
 }
 
-// related reports whether a name is of this family. One node's id may begin
-// with another's, so the rest must be a hash and nothing more.
-func (d Definition) related(name string) bool {
+// IsVersion reports whether a name is that of any version of the projection. One
+// node's id may begin with another's, so the rest must be a hash and nothing more.
+func (d Definition) IsVersion(name string) bool {
 	version, ok := strings.CutPrefix(name, d.family)
 	return ok && len(version) == hashLength && strings.Trim(version, "0123456789abcdef") == ""
 }

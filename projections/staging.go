@@ -131,7 +131,7 @@ func (s Staging) refuseRivals(ctx context.Context, log eventlog.Log) error {
 		if projection.Name == definition.Name || !strings.HasPrefix(projection.Name, ledgerPrefix) {
 			continue
 		}
-		if definition.related(projection.Name) {
+		if definition.IsVersion(projection.Name) {
 			return eventlog.Problemf("keep that one, or "+remedyReplace,
 				"%w: %q is there, from other settings or another release", ErrTaken, projection.Name)
 		}

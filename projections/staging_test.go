@@ -73,7 +73,8 @@ func (w *stagingWorld) play(letters string) {
 func (w *stagingWorld) emitted(n int) (records []eventlog.Record) {
 	for record, err := range w.log.Subscribe(w.ctx, w.Target, 0) {
 		require.NoError(w.t, err)
-		if records = append(records, record); len(records) == n {
+		records = append(records, record)
+		if len(records) == n {
 			break
 		}
 	}

@@ -64,23 +64,23 @@ func (c conn) Append(ctx context.Context, stream string, expected eventlog.Expec
 	if len(events) == 0 {
 		return 0, fmt.Errorf("%w: there are no events to append to %q", errInvalid, stream)
 	}
-	proposed := proposal{stream: stream, expected: expected}
-	if err := proposed.add(c.store.appendLimit, events...); err != nil {
+	pending := pendingAppend{stream: stream, expected: expected}
+	if err := pending.add(c.store.appendLimit, events...); err != nil {
 		return 0, err
 	}
-	result, err := c.append(ctx, proposed)
+	result, err := c.append(ctx, pending)
 	return uint64(result.revision), err
 }
 
-// proposal is an append that keeps to the size limit as it is put together.
-type proposal struct {
+// pendingAppend is an append that keeps to the size limit as it is put together.
+type pendingAppend struct {
 	stream   string
 	expected eventlog.Expected
 	events   []eventlog.Event
 	size     int
 }
 
-func (p *proposal) add(limit int, events ...eventlog.Event) error {
+func (p *pendingAppend) add(limit int, events ...eventlog.Event) error {
 	for _, event := range events {
 		p.size += event.Size()
 	}
@@ -91,7 +91,7 @@ func (p *proposal) add(limit int, events ...eventlog.Event) error {
 	return nil
 }
 
-func (c conn) append(ctx context.Context, p proposal) (written, error) {
+func (c conn) append(ctx context.Context, p pendingAppend) (written, error) {
 	return inTxn(ctx, c, c.store.update, func(t *txn) (written, error) { return t.append(p.stream, p.expected, p.events...) })
 }
 
@@ -187,7 +187,7 @@ func (c conn) messages(ctx context.Context, sc scan, after eventlog.Position) it
 					return
 				}
 			}
-			if p.mark != 0 && !tell(eventlog.Scanned, eventlog.Record{Position: at(p.mark)}) {
+			if p.scannedTo != 0 && !tell(eventlog.Scanned, eventlog.Record{Position: at(p.scannedTo)}) {
 				return
 			}
 			if owesCaughtUp && p.end {

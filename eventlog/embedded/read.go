@@ -31,9 +31,9 @@ type scan struct {
 	match func(eventlog.Record) bool
 	// follow waits at the end for more.
 	follow bool
-	// window is how many records may be passed over between two marks.
+	// window is how many records may be passed over before the position reached is reported.
 	window uint64
-	// passed counts those since the last mark.
+	// passed counts those since the last report.
 	passed uint64
 }
 
@@ -41,8 +41,8 @@ const unlimited = math.MaxUint64
 
 type page struct {
 	records []eventlog.Record
-	// mark, unless zero, is a position that ends a window. It is past all the records.
-	mark uint64
+	// scannedTo, unless zero, is a position that ends a window. It is past all the records.
+	scannedTo uint64
 	// end says that there was nothing more to read.
 	end bool
 	// missing says that the stream was never written, or is soft-deleted.
@@ -95,7 +95,7 @@ func (sc *scan) fill(t *txn, s stream, entries iter.Seq2[[]byte, []byte]) page {
 			break
 		}
 		sc.from = ordinal(key)
-		if seen == pageRecords || size >= pageBytes || p.mark != 0 {
+		if seen == pageRecords || size >= pageBytes || p.scannedTo != 0 {
 			return p
 		}
 		if sc.stream != "" { // The index holds the record's key in the log.
@@ -107,7 +107,7 @@ func (sc *scan) fill(t *txn, s stream, entries iter.Seq2[[]byte, []byte]) page {
 			break
 		}
 		if s.hides(record) || sc.match != nil && !sc.match(record) {
-			p.mark = sc.pass(record)
+			p.scannedTo = sc.pass(record)
 		} else {
 			record.Data = bytes.Clone(record.Data)
 			record.Metadata = bytes.Clone(record.Metadata)
@@ -122,7 +122,7 @@ func (sc *scan) fill(t *txn, s stream, entries iter.Seq2[[]byte, []byte]) page {
 	return p
 }
 
-// pass counts a record that is not wanted. It returns a mark if that ends a window, or else zero.
+// pass counts a record that is not wanted. It returns its position if that ends a window, or else zero.
 func (sc *scan) pass(record eventlog.Record) uint64 {
 	sc.passed++
 	if sc.passed != sc.window {

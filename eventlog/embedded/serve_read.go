@@ -87,10 +87,10 @@ func (a *readAnswer) after(p page) []*streams.ReadResp {
 	}
 
 	var responses []*streams.ReadResp
-	if p.mark != 0 {
-		responses = append(responses, checkpointResponse(p.mark))
+	if p.scannedTo != 0 {
+		responses = append(responses, checkpointResponse(p.scannedTo))
 	}
-	a.hasPosition = a.hasPosition || len(p.records) > 0 || p.mark != 0
+	a.hasPosition = a.hasPosition || len(p.records) > 0 || p.scannedTo != 0
 	// On 23.10, a subscription to a missing stream has nothing to catch up with yet.
 	awaitsStream := p.missing && !a.as24 && a.options.GetStream().GetEnd() == nil
 	if a.caughtUp || !p.end || awaitsStream {
@@ -113,7 +113,8 @@ func checkpointResponse(position uint64) *streams.ReadResp {
 // plan finds where a request begins. A read includes the place that it names,
 // except backwards in $all; a subscription begins after it.
 func (t *txn) plan(options *streams.ReadReq_Options) (scan, error) {
-	one, all := options.GetStream(), options.GetAll()
+	one := options.GetStream()
+	all := options.GetAll()
 	sc := scan{
 		stream:    string(one.GetStreamIdentifier().GetStreamName()),
 		from:      cmp.Or(one.GetRevision(), all.GetPosition().GetCommitPosition()),

@@ -31,8 +31,8 @@ type writeOptions[Empty any] interface {
 	GetStreamExists() *Empty
 }
 
-func propose[Empty any](options writeOptions[Empty], revision uint64) proposal {
-	p := proposal{stream: string(options.GetStreamIdentifier().GetStreamName()), expected: eventlog.Expected(min(revision, math.MaxInt64))}
+func newPendingAppend[Empty any](options writeOptions[Empty], revision uint64) pendingAppend {
+	p := pendingAppend{stream: string(options.GetStreamIdentifier().GetStreamName()), expected: eventlog.Expected(min(revision, math.MaxInt64))}
 	switch {
 	case options.GetAny() != nil:
 		p.expected = eventlog.Any
@@ -61,29 +61,29 @@ func toEvent(m proposedMessage) eventlog.Event {
 	}
 }
 
-// receiveProposal takes in an append's options, and then its events.
-func (s streamsService) receiveProposal(call streams.Streams_AppendServer) (proposal, error) {
+// receiveAppend takes in an append's options, and then its events.
+func (s streamsService) receiveAppend(call streams.Streams_AppendServer) (pendingAppend, error) {
 	request, err := call.Recv()
 	if err != nil {
-		return proposal{}, err
+		return pendingAppend{}, err
 	}
-	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
+	p := newPendingAppend(request.GetOptions(), request.GetOptions().GetRevision())
 	for {
 		request, err := call.Recv()
 		if errors.Is(err, io.EOF) {
 			return p, nil
 		}
 		if err != nil {
-			return proposal{}, err
+			return pendingAppend{}, err
 		}
 		if err := p.add(s.conn.store.appendLimit, toEvent(request.GetProposedMessage())); err != nil {
-			return proposal{}, err
+			return pendingAppend{}, err
 		}
 	}
 }
 
 func (s streamsService) Append(call streams.Streams_AppendServer) error {
-	p, err := s.receiveProposal(call)
+	p, err := s.receiveAppend(call)
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func (e conflictError) forBatch() *shared.WrongExpectedVersion {
 
 // BatchAppend carries many appends, each in parts that share a correlation id.
 func (s streamsService) BatchAppend(call streams.Streams_BatchAppendServer) error {
-	pending := map[uuid.UUID]*proposal{}
+	pending := map[uuid.UUID]*pendingAppend{}
 	for {
 		request, err := call.Recv()
 		if errors.Is(err, io.EOF) {
@@ -170,10 +170,10 @@ func (s streamsService) BatchAppend(call streams.Streams_BatchAppendServer) erro
 }
 
 // takePart adds a part to its append. It returns no response unless that ends the append.
-func (s streamsService) takePart(ctx context.Context, pending map[uuid.UUID]*proposal, part *streams.BatchAppendReq) (*streams.BatchAppendResp, error) {
+func (s streamsService) takePart(ctx context.Context, pending map[uuid.UUID]*pendingAppend, part *streams.BatchAppendReq) (*streams.BatchAppendResp, error) {
 	id := wire.ParseUUID(part.GetCorrelationId())
 	if options := part.GetOptions(); options != nil {
-		pending[id] = new(propose(options, options.GetStreamPosition()))
+		pending[id] = new(newPendingAppend(options, options.GetStreamPosition()))
 	}
 	p := pending[id]
 	if p == nil { // The rest of an append that was refused.
@@ -233,14 +233,14 @@ func (s streamsService) refuseInBatch(stream string, err error) (*streams.BatchA
 }
 
 func (s streamsService) Delete(ctx context.Context, request *streams.DeleteReq) (*streams.DeleteResp, error) {
-	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
+	p := newPendingAppend(request.GetOptions(), request.GetOptions().GetRevision())
 	result, err := s.conn.delete(ctx, p.stream, p.expected, softly)
 	position := &streams.DeleteResp_Position{CommitPosition: result.position, PreparePosition: result.position}
 	return &streams.DeleteResp{PositionOption: &streams.DeleteResp_Position_{Position: position}}, err
 }
 
 func (s streamsService) Tombstone(ctx context.Context, request *streams.TombstoneReq) (*streams.TombstoneResp, error) {
-	p := propose(request.GetOptions(), request.GetOptions().GetRevision())
+	p := newPendingAppend(request.GetOptions(), request.GetOptions().GetRevision())
 	result, err := s.conn.delete(ctx, p.stream, p.expected, forGood)
 	position := &streams.TombstoneResp_Position{CommitPosition: result.position, PreparePosition: result.position}
 	return &streams.TombstoneResp{PositionOption: &streams.TombstoneResp_Position_{Position: position}}, err

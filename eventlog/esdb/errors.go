@@ -41,11 +41,13 @@ func translate(err error, trailer metadata.MD, usesTLS bool) error {
 	if !isStatus {
 		return err
 	}
-	host, port := trailer.Get("leader-endpoint-host"), trailer.Get("leader-endpoint-port")
+	host := trailer.Get("leader-endpoint-host")
+	port := trailer.Get("leader-endpoint-port")
 	if len(host) > 0 && len(port) > 0 {
 		return leaderAt(host[0], port[0])
 	}
-	code, text := failure.Code(), failure.Message()
+	code := failure.Code()
+	text := failure.Message()
 	switch {
 	case code == codes.FailedPrecondition && strings.HasSuffix(text, "is deleted."):
 		return eventlog.ErrTombstoned

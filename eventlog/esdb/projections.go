@@ -117,7 +117,8 @@ func (c *connection) manage(ctx context.Context, request func(context.Context, p
 	err := c.call(ctx, func(ctx context.Context) error {
 		return request(ctx, projections.NewProjectionsClient(c.grpc))
 	})
-	code, text := status.Code(err), status.Convert(err).Message()
+	code := status.Code(err)
+	text := status.Convert(err).Message()
 	switch {
 	// A server with none answers HTTP 404 in gRPC's content type, which grpc-go takes for an empty Unknown.
 	case code == codes.Unimplemented, code == codes.Unknown && text == "":

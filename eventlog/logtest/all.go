@@ -107,7 +107,7 @@ func resumesFromAnyPosition(s *suite) {
 	}
 
 	last := s.read(a)[3]
-	justBefore := eventlog.Position{Commit: last.Position.Commit, Prepare: last.Position.Prepare - 1}
+	justBefore := last.Position.JustBefore()
 	s.Equal([]eventlog.Record{last}, s.catchUp(justBefore, a))
 	s.Equal(last, s.firstAfter(justBefore, a))
 }
@@ -169,7 +169,8 @@ func followsAllSlowly(s *suite) {
 	next := s.follow(start, wanted)
 	const beforeBurst = burst + 10*small
 	for revision := uint64(0); revision < beforeBurst+burst; {
-		switch message := next(); message.Kind {
+		message := next()
+		switch message.Kind {
 		case eventlog.CaughtUp:
 			s.GreaterOrEqual(revision, uint64(burst), "caught up too early")
 		case eventlog.Appeared:
