@@ -109,11 +109,11 @@ func TestTheOneNodeOverlayIsTheSingleFileWithoutItsSecret(t *testing.T) {
 	_, withoutSecret, _ := strings.Cut(read(t, "kubernetes.yaml"), "\n---\n")
 	directory := filepath.Dir(writeTemporary(t, withoutSecret))
 	require.NoError(t, os.WriteFile(filepath.Join(directory, "kustomization.yaml"), []byte("resources: [file.yaml]"), 0o600))
-	assert.Equal(t, run(t, "kubectl", "kustomize", directory), run(t, "kubectl", "kustomize", "overlays/one-node"))
+	assert.Equal(t, run(t, "kustomize", "build", directory), run(t, "kustomize", "build", "overlays/one-node"))
 }
 
 func TestTheFleetOverlayHasEveryShardOnce(t *testing.T) {
-	deployments := objectsOfKind(t, "Deployment", run(t, "kubectl", "kustomize", "overlays/fleet"))
+	deployments := objectsOfKind(t, "Deployment", run(t, "kustomize", "build", "overlays/fleet"))
 	podLabels := map[string]bool{}
 	for i, deployment := range deployments {
 		fleet := load(t, deployment).Fleet()
@@ -133,7 +133,7 @@ func TestEachOverlayCanMountAPrivateCA(t *testing.T) {
 		uncommented := strings.Replace(read(t, file), "# components:", "components:", 1)
 		require.NoError(t, os.WriteFile(file, []byte(uncommented), 0o600))
 
-		for _, deployment := range objectsOfKind(t, "Deployment", run(t, "kubectl", "kustomize", directory)) {
+		for _, deployment := range objectsOfKind(t, "Deployment", run(t, "kustomize", "build", directory)) {
 			load(t, deployment)
 			pod := deployment.Spec.Template.Spec
 			require.Len(t, pod.Volumes, 1)

@@ -98,7 +98,8 @@ func TestQueriesAskForRealSeries(t *testing.T) {
 			series := "(?m)^" + selector[1]
 			assert.Regexp(t, series+"[ {]", scraped, file)
 			for _, matcher := range matchers.FindAllStringSubmatch(selector[2], -1) {
-				switch label := matcher[1]; label {
+				label := matcher[1]
+				switch label {
 				case "job", "instance", "namespace": // Prometheus adds these.
 				case "node_id", "shard":
 					assert.Regexp(t, series+".*"+label+"=", scraped, file)
@@ -122,6 +123,16 @@ func TestEveryMetricInTheDocsExists(t *testing.T) {
 	scraped := everyMetric(t)
 	for _, name := range documented {
 		assert.Regexp(t, "(?m)^"+name[1]+"(_bucket)?[ {]", scraped)
+	}
+}
+
+func TestEveryMetricIsDocumented(t *testing.T) {
+	manual := read(t, "../docs/http.md")
+	// A histogram is documented under its own name, not those of its series.
+	names := regexp.MustCompile(`(?m)^(tension_\w+?)(?:_bucket|_sum|_count)?[ {]`).FindAllStringSubmatch(everyMetric(t), -1)
+	require.NotEmpty(t, names)
+	for _, name := range names {
+		assert.Contains(t, manual, "`"+name[1]+"`")
 	}
 }
 
