@@ -104,12 +104,25 @@ func (s service) code(method, path, authorization string) int {
 // await returns the first answer that holds the text.
 func (s service) await(path, text string) string {
 	s.t.Helper()
-	for deadline := time.Now().Add(flowtest.Timeout); ; time.Sleep(5 * time.Millisecond) {
-		if _, body := s.call("GET", path, ""); strings.Contains(body, text) || time.Now().After(deadline) {
+	deadline := time.Now().Add(flowtest.Timeout)
+	for {
+		_, body := s.call("GET", path, "")
+		if strings.Contains(body, text) || time.Now().After(deadline) {
 			require.Contains(s.t, body, text)
 			return body
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
+}
+
+func TestMetricsHaveNoCountWhileUpstreamIsNotRead(t *testing.T) {
+	world, s := startWorld(t, "secret", "")
+	world.Play("SS")
+	s.await("/metrics", "\ntension_in_transit 2\n")
+	code, _ := s.call("POST", "/suspend", "Bearer secret")
+	require.Equal(t, http.StatusOK, code)
+	world.Play("RR")
+	assert.NotContains(t, s.await("/metrics", `tension_state{state="suspended"} 1`), "tension_in_transit")
 }
 
 func TestWithoutAStoreItIsLiveNotReadyAndHasNoLag(t *testing.T) {

@@ -33,7 +33,7 @@ func scrape(t *testing.T, status supervisor.Status) map[string]string {
 func TestACountThatIsNotKnownHasNoGauges(t *testing.T) {
 	for _, counted := range []bool{false, true} {
 		values := scrape(t, supervisor.Status{
-			State: supervisor.Suspended,
+			State: supervisor.CatchingUp,
 			Count: supervisor.Count{Counted: counted},
 			Fleet: &supervisor.Fleet{Shard: "0/1"},
 		})
@@ -42,6 +42,12 @@ func TestACountThatIsNotKnownHasNoGauges(t *testing.T) {
 			assert.Equal(t, counted, isShown, gauge)
 		}
 	}
+}
+
+func TestNoNodeIsRunningInAnOutage(t *testing.T) {
+	values := scrape(t, supervisor.Status{State: supervisor.Checking, Fleet: &supervisor.Fleet{Shard: "0/1", Running: 9, Parked: 1}})
+	assert.NotContains(t, values, `tension_fleet_nodes{state="running"}`)
+	assert.Equal(t, "1", values[`tension_fleet_nodes{state="parked"}`])
 }
 
 func TestAFleetNamesTheListedNodesAndCountsTheRest(t *testing.T) {

@@ -74,10 +74,16 @@ func (s scrape) health() {
 	}
 }
 
+// isReading is false in an outage or a suspension. The status then holds the last that was known of each node.
+func (s scrape) isReading() bool {
+	state := s.status.State
+	return state == supervisor.Running || state == supervisor.Degraded || state == supervisor.CatchingUp
+}
+
 // count sends nothing while the count is not known, since a zero would read as a flow that has run dry.
 func (s scrape) count() {
 	count := s.status.Count
-	if !count.Counted {
+	if !count.Counted || !s.isReading() {
 		return
 	}
 	s.gauge("in_transit", "Proposals staged less those released. A fleet gives the sum.", float64(count.InTransit), nil)
@@ -97,13 +103,13 @@ func (s scrape) fleet() {
 	if fleet == nil {
 		return
 	}
-	inState := map[supervisor.State]int{
-		supervisor.Running:    fleet.Running,
-		supervisor.CatchingUp: fleet.CatchingUp,
-		supervisor.Parked:     fleet.Parked,
+	inState := map[supervisor.State]int{supervisor.Parked: fleet.Parked}
+	if s.isReading() {
+		inState[supervisor.Running] = fleet.Running
+		inState[supervisor.CatchingUp] = fleet.CatchingUp
 	}
 	for state, nodes := range inState {
-		s.gauge("fleet_nodes", "Nodes in each state.", float64(nodes), labels{"state": string(state)})
+		s.gauge("fleet_nodes", "Nodes in each state. Only the parked ones while upstream is not read.", float64(nodes), labels{"state": string(state)})
 	}
 	shard, _ := pipe.ParseShard(fleet.Shard) // The status holds what a Shard printed.
 	s.gauge("fleet_shards", "How many shards the whole fleet has.", float64(shard.Count), labels{"shard": fleet.Shard})
