@@ -21,10 +21,18 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
+const (
+	// windowBytes is HTTP/2's flow control window, wide enough not to slow the read.
+	windowBytes = 4 << 20
+	// maxUnanswered is how many appends of a history are under way at once.
+	maxUnanswered = 128
+)
+
 // bare speaks the store's gRPC with nothing in between. The client has neither a
 // filtered read, which is the limit, nor pipelined appends, which write a long history in order.
 type bare struct {
-	*grpc.ClientConn
+	conn *grpc.ClientConn
+	// login is "user:password", or empty.
 	login string
 }
 
@@ -37,15 +45,16 @@ func dialBare(url string) (*bare, error) {
 	transport := insecure.NewCredentials()
 	if !config.DisableTLS {
 		transport = credentials.NewTLS(&tls.Config{RootCAs: config.RootCAs, InsecureSkipVerify: config.SkipCertificateVerification})
-		b.login = config.Username + ":" + config.Password
+		if config.Username != "" {
+			b.login = config.Username + ":" + config.Password
+		}
 	}
-	const window = 4 << 20
-	b.ClientConn, err = grpc.NewClient(config.Address, grpc.WithTransportCredentials(transport), grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window))
+	b.conn, err = grpc.NewClient(config.Address, grpc.WithTransportCredentials(transport), grpc.WithInitialWindowSize(windowBytes), grpc.WithInitialConnWindowSize(windowBytes))
 	return b, err
 }
 
 func (b *bare) signed(ctx context.Context) context.Context {
-	if len(b.login) <= 1 {
+	if b.login == "" {
 		return ctx
 	}
 	return metadata.AppendToOutgoingContext(ctx, "authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(b.login)))
@@ -53,7 +62,7 @@ func (b *bare) signed(ctx context.Context) context.Context {
 
 // read reads the first n events of $all in the streams, and does nothing with them.
 func (b *bare) read(ctx context.Context, n int, prefixes ...string) error {
-	reading, err := streams.NewStreamsClient(b).Read(b.signed(ctx), &streams.ReadReq{Options: &streams.ReadReq_Options{
+	reading, err := streams.NewStreamsClient(b.conn).Read(b.signed(ctx), &streams.ReadReq{Options: &streams.ReadReq_Options{
 		StreamOption: &streams.ReadReq_Options_All{All: &streams.ReadReq_Options_AllOptions{AllOption: &streams.ReadReq_Options_AllOptions_Start{Start: &shared.Empty{}}}},
 		CountOption:  &streams.ReadReq_Options_Count{Count: uint64(n)},
 		UuidOption:   &streams.ReadReq_Options_UUIDOption{Content: &streams.ReadReq_Options_UUIDOption_Structured{Structured: &shared.Empty{}}},
@@ -83,11 +92,11 @@ func (b *bare) write(ctx context.Context, writes iter.Seq[write]) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	appending, err := streams.NewStreamsClient(b).BatchAppend(b.signed(ctx))
+	appending, err := streams.NewStreamsClient(b.conn).BatchAppend(b.signed(ctx))
 	if err != nil {
 		return err
 	}
-	unanswered := make(chan struct{}, 128)
+	unanswered := make(chan struct{}, maxUnanswered)
 	group.Go(func() error {
 		defer close(unanswered)
 		for w := range writes {
@@ -108,8 +117,8 @@ func (b *bare) write(ctx context.Context, writes iter.Seq[write]) error {
 			if err != nil {
 				return err
 			}
-			if refusal := response.GetError(); refusal != nil {
-				return fmt.Errorf("writing the history: %s", refusal.GetMessage())
+			if response.GetError() != nil {
+				return fmt.Errorf("writing the history: %s", response.GetError().GetMessage())
 			}
 		}
 		return nil

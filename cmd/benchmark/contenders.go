@@ -62,8 +62,8 @@ func (b *bench) contenders() []contender {
 		{"keyless", b.serviceWith(variant{junction: junction.Direct})},
 	}
 	return slices.DeleteFunc(all, func(c contender) bool {
-		isForOneNodeUnderPull := c.name == "plain" && (b.history.shape.Nodes > 1 || b.history.shape.Rule != "pull")
-		return isForOneNodeUnderPull || !slices.Contains(b.options.Only, c.name)
+		cannotRun := c.name == "plain" && !b.history.shape.isOneNodeUnderPull()
+		return cannotRun || !slices.Contains(b.options.Only, c.name)
 	})
 }
 
@@ -107,7 +107,7 @@ func (t tensed) event() eventlog.Event {
 
 // startServer runs the whole rule in one projection.
 func (b *bench) startServer(ctx context.Context, outputs string) (*entry, error) {
-	if shape := b.history.shape; shape.Nodes > 1 || shape.Rule != "pull" {
+	if !b.history.shape.isOneNodeUnderPull() {
 		return b.project(ctx, fleetScript, outputs)
 	}
 	return b.project(ctx, serverScript, outputs+b.history.nodes[0].id)
@@ -136,7 +136,8 @@ func (b *bench) startPlain(ctx context.Context, outputs string) (*entry, error) 
 	disable := e.stop
 	e.stop = func() error {
 		cancel()
-		if err := <-ended; !errors.Is(err, context.Canceled) {
+		err := <-ended
+		if !errors.Is(err, context.Canceled) {
 			return errors.Join(err, disable())
 		}
 		return disable()

@@ -31,6 +31,8 @@ func (s shape) validate() error {
 	return nil
 }
 
+func (s shape) isOneNodeUnderPull() bool { return s.Nodes == 1 && s.Rule == "pull" }
+
 func (s shape) active() int { return min(s.Active, s.Nodes) }
 
 // perBlock is how many upstream events a block has, on average.
@@ -161,7 +163,8 @@ func (h *history) chooseConsensusStream() {
 	if h.shape.Streams > 0 {
 		number = min(h.blocks*h.shape.Streams/h.shape.blocks(), h.shape.Streams-1)
 	}
-	if stream := fmt.Sprint(h.consensusPrefix(), number); stream != h.consensus {
+	stream := fmt.Sprint(h.consensusPrefix(), number)
+	if stream != h.consensus {
 		h.consensus = stream
 		h.revision = 0
 	}

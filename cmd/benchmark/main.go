@@ -80,7 +80,7 @@ func run(ctx context.Context, parsed *kong.Context, options options) error {
 	if err != nil {
 		return err
 	}
-	defer b.bare.Close()
+	defer b.bare.conn.Close()
 	b.dir, err = os.MkdirTemp("", "benchmark")
 	if err != nil {
 		return err

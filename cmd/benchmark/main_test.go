@@ -19,7 +19,7 @@ func TestAContenderIsTimedOnlyIfItsOutputsAreRight(t *testing.T) {
 			store := teststore.GRPC(t)
 			bare, err := dialBare(store.URL)
 			require.NoError(t, err)
-			defer bare.Close()
+			defer bare.conn.Close()
 			h := newHistory("test", shape)
 			b := &bench{options: options{Only: []string{limitName, "server"}, Shape: shape}, log: store.Log(t), bare: bare, history: h}
 			require.NoError(t, bare.write(ctx, h.writes(shape.blocks(), true)))

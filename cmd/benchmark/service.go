@@ -88,7 +88,8 @@ func (b *bench) uninstall(ctx context.Context, v variant, outputs string) error 
 	if err != nil {
 		return err
 	}
-	if said, err := command.CombinedOutput(); err != nil {
+	said, err := command.CombinedOutput()
+	if err != nil {
 		return fmt.Errorf("uninstalling: %w: %s", err, said)
 	}
 	return nil
@@ -139,8 +140,10 @@ func (s *service) peakMiB() float64 {
 func cpuTime(pid int) time.Duration {
 	const (
 		// The fields after the process's name, which may hold spaces.
-		userField, systemField = 11, 12
-		tick                   = 10 * time.Millisecond
+		userField   = 11
+		systemField = 12
+
+		tick = 10 * time.Millisecond
 	)
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))

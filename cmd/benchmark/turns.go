@@ -47,7 +47,7 @@ func quantile(samples []time.Duration, q float64) time.Duration {
 
 func milliseconds(d time.Duration) float64 { return 1000 * d.Seconds() }
 
-// rounds gives every contender a turn in each round, so that the machine's moods fall on all alike.
+// rounds gives every contender a turn in each round, so that a change in the machine's speed falls on all alike.
 func (b *bench) rounds(ctx context.Context, measure func(contender) ([]time.Duration, error)) (*results, error) {
 	measured := &results{samples: map[string][]time.Duration{}}
 	faulted := map[string]bool{}

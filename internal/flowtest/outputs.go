@@ -160,7 +160,8 @@ func (w *World) checkLateOutputs() {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.T.Context()), Timeout)
 	defer cancel()
-	if _, err := eventlog.Head(ctx, w.Log); errors.Is(err, eventlog.ErrUnavailable) {
+	_, err := eventlog.Head(ctx, w.Log)
+	if errors.Is(err, eventlog.ErrUnavailable) {
 		w.T.Log("the test has ended its store or its connection, so late outputs were not looked for")
 		return
 	}

@@ -36,7 +36,7 @@ func TestThePasswordShowsNowhere(t *testing.T) {
 	user := store.User.Username()
 	password, _ := store.User.Password()
 	forms := []string{password, url.QueryEscape(password), base64.RawStdEncoding.EncodeToString([]byte(user + ":" + password))}
-	hidden := func(where, text string) {
+	assertHidden := func(where, text string) {
 		for _, form := range forms {
 			assert.NotContains(t, text, form, where)
 		}
@@ -49,11 +49,11 @@ func TestThePasswordShowsNowhere(t *testing.T) {
 	services = append(services, w.run(store.String(), junction.Direct, "--log-level", "debug", "--log-format", "text", "--password-file", file))
 	browse := func(s *service) {
 		for _, path := range []string{"/", "/status", "/metrics", "/livez", "/readyz", "/events"} {
-			limit := 50 * time.Millisecond // The events never end.
+			timeout := 50 * time.Millisecond // The events never end.
 			until(t, path+" answers", func() bool {
-				limit *= 2
-				header, body := s.get(path, limit)
-				hidden(path, fmt.Sprint(header, body))
+				timeout *= 2
+				header, body := s.get(path, timeout)
+				assertHidden(path, fmt.Sprint(header, body))
 				return body != ""
 			})
 		}
@@ -71,7 +71,7 @@ func TestThePasswordShowsNowhere(t *testing.T) {
 	w.Play("SRP")
 	w.finish(services...)
 	for _, s := range services {
-		hidden("the log", s.log())
+		assertHidden("the log", s.log())
 	}
 }
 
@@ -81,9 +81,11 @@ func TestARefusalIsNamed(t *testing.T) {
 	if err != nil || store.User == nil || !store.Query().Has("tlsCaFile") {
 		t.Skip(teststore.Variable + " names no server with an account and a tlsCaFile")
 	}
-	guessed, untrusting := *store, *store
-	guessed.User, untrusting.RawQuery = url.UserPassword(store.User.Username(), "not-the-password"), ""
-	for cause, store := range map[string]url.URL{"rejected the credentials": guessed, "certificate is not trusted": untrusting} {
+	wrongPassword := *store
+	wrongPassword.User = url.UserPassword(store.User.Username(), "not-the-password")
+	withoutCA := *store
+	withoutCA.RawQuery = ""
+	for cause, store := range map[string]url.URL{"rejected the credentials": wrongPassword, "certificate is not trusted": withoutCA} {
 		w := newWorld(t)
 		w.Play("SRP")
 		s := w.run(store.String(), junction.Projection)

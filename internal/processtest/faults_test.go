@@ -19,14 +19,18 @@ import (
 	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
+// flushTimeout is how long a stopping service waits for the store.
+const flushTimeout = 3 * time.Second
+
 func TestTheServiceIsKilled(t *testing.T) {
 	eachJunction(t, func(t *testing.T, mode junction.Mode) {
 		w := newWorld(t)
 		w.load()
 		for round := range 8 {
 			s := w.run(w.url, mode)
-			// Every other kill falls into the start: the install, the resume or the catching up.
-			if s.awaitLog("listening"); round%2 == 1 {
+			s.awaitLog("listening")
+			// Every other kill falls into the start: the install, the recovery or the catching up.
+			if round%2 == 1 {
 				s.awaitWork()
 			}
 			w.pause(60 * time.Millisecond)
@@ -38,7 +42,8 @@ func TestTheServiceIsKilled(t *testing.T) {
 
 func TestTheStoreIsKilled(t *testing.T) {
 	eachJunction(t, func(t *testing.T, mode junction.Mode) {
-		dir, address := t.TempDir(), reserve(t)
+		dir := t.TempDir()
+		address := reserve(t)
 		store := startStore(t, dir, address)
 		w := worldAt(t, plainURL(address))
 		s := w.run(w.url, mode)
@@ -61,7 +66,8 @@ func TestTheStoreIsFrozenAndThawed(t *testing.T) {
 	address := reserve(t)
 	store := startStore(t, t.TempDir(), address)
 	w := worldAt(t, plainURL(address))
-	stays, leaves := w.run(w.url, junction.Projection), w.run(w.url, junction.Direct)
+	stays := w.run(w.url, junction.Projection)
+	leaves := w.run(w.url, junction.Direct)
 	w.load()
 	stays.awaitWork()
 	leaves.awaitWork()
@@ -97,7 +103,7 @@ func TestTheAnswerToAnAppendIsLost(t *testing.T) {
 		for owed := range uint64(3) {
 			restarts := s.awaitReady().Totals.Restarts
 			// The store answers only once the output can be read, so that answer never gets through.
-			p.fatal.Store(new(func() bool {
+			p.cutsAnswer.Store(new(func() bool {
 				last, found, _ := eventlog.Last(t.Context(), w.Log, w.Output)
 				return found && last.Revision >= owed
 			}))
@@ -107,7 +113,7 @@ func TestTheAnswerToAnAppendIsLost(t *testing.T) {
 				return status.Totals.Restarts > restarts && status.State == supervisor.Checking
 			})
 			require.Zero(t, status.Totals.Outputs, "the service has heard of an append")
-			p.fatal.Store(nil)
+			p.cutsAnswer.Store(nil)
 		}
 		w.Play("SPRP")
 		w.finish(s)
@@ -142,19 +148,19 @@ func TestAReplicaIsFrozenAndThawed(t *testing.T) {
 	w := newWorld(t)
 	replicas := []*service{w.run(w.url, junction.Projection), w.run(w.url, junction.Direct), w.run(w.url, junction.Projection)}
 	w.load()
-	goOn := func() {
-		n := len(w.Want(statemachine.Pull)) + 5
+	awaitMoreOutputs := func() {
+		wanted := len(w.Want(statemachine.Pull)) + 5
 		until(t, "the outputs go on", func() bool {
 			last, _, err := eventlog.Last(t.Context(), w.Log, w.Output)
 			require.NoError(t, err)
-			return last.Revision >= uint64(n)
+			return last.Revision >= uint64(wanted)
 		})
 	}
 	for _, frozen := range replicas {
 		frozen.awaitWork()
 		w.pause(100 * time.Millisecond)
 		frozen.signal(syscall.SIGSTOP)
-		goOn()
+		awaitMoreOutputs()
 		frozen.signal(syscall.SIGCONT)
 	}
 
@@ -164,7 +170,7 @@ func TestAReplicaIsFrozenAndThawed(t *testing.T) {
 	replicas[1].kill()
 	replicas[2].kill()
 	replicas[0].signal(syscall.SIGCONT)
-	goOn()
+	awaitMoreOutputs()
 	w.finish(replicas[0])
 }
 
@@ -177,8 +183,9 @@ func TestSIGTERMFlushes(t *testing.T) {
 			s := w.run(w.url, mode)
 			s.awaitWork()
 			w.pause(200 * time.Millisecond)
-			// A starved store can outlast the 3 s that a stop gives it, or have cost the service its connection.
-			if s.terminate() > 3*time.Second || strings.Contains(s.log(), `"msg":"checking"`) {
+			stopTook := s.terminate()
+			// A starved store can outlast the flush, or have cost the service its connection.
+			if stopTook > flushTimeout || strings.Contains(s.log(), `"msg":"checking"`) {
 				return false
 			}
 			checkpoints, err := pipe.Fleet{Flow: w.Flow(statemachine.Pull)}.ReadCheckpoints(t.Context(), w.Log)
@@ -200,7 +207,7 @@ func TestSIGTERMOnAHalfOpenConnection(t *testing.T) {
 		s.awaitWork()
 		s.awaitWork()
 		p.each((*link).silence)
-		w.rest()
+		w.stopLoad()
 		s.terminate()
 		w.finish(w.run(p.url, mode))
 	})

@@ -5,11 +5,8 @@
 package processtest_test
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,13 +18,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/detecting-tension/detecting-tension/internal/flowtest"
-	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/teststore"
 )
 
 const (
 	program = "detecting-tension"
 	source  = "../../cmd/" + program
+
+	pollInterval = 25 * time.Millisecond
 )
 
 func TestMain(m *testing.M) {
@@ -40,8 +38,9 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(dir)
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", dir, source).CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("building %s: %v\n%s", program, err, out))
+	printed, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", dir, source).CombinedOutput()
+	if err != nil {
+		panic(fmt.Sprintf("building %s: %v\n%s", program, err, printed))
 	}
 	_ = os.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	m.Run()
@@ -49,10 +48,10 @@ func TestMain(m *testing.M) {
 
 // process is a child that ends with its test at the latest.
 type process struct {
-	t      *testing.T
-	cmd    *exec.Cmd
-	output string
-	exited chan struct{}
+	t       *testing.T
+	cmd     *exec.Cmd
+	logFile string
+	exited  chan struct{}
 }
 
 func spawn(t *testing.T, env []string, args ...string) *process {
@@ -64,8 +63,10 @@ func spawn(t *testing.T, env []string, args ...string) *process {
 	require.NoError(t, err)
 	defer output.Close()
 
-	p := &process{t: t, cmd: exec.Command(program, args...), output: output.Name(), exited: make(chan struct{})}
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = append([]string{}, env...), output, output
+	p := &process{t: t, cmd: exec.Command(program, args...), logFile: output.Name(), exited: make(chan struct{})}
+	p.cmd.Env = append([]string{}, env...) // A nil one would pass on the test's own.
+	p.cmd.Stdout = output
+	p.cmd.Stderr = output
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(t, p.cmd.Start())
 	go func() {
@@ -74,7 +75,8 @@ func spawn(t *testing.T, env []string, args ...string) *process {
 	}()
 	t.Cleanup(func() {
 		_ = p.cmd.Process.Kill() // It may have exited.
-		if <-p.exited; t.Failed() {
+		<-p.exited
+		if t.Failed() {
 			t.Logf("%s, %s:\n%s", args[0], p.cmd.ProcessState, p.log())
 		}
 	})
@@ -84,7 +86,7 @@ func spawn(t *testing.T, env []string, args ...string) *process {
 // log is all that the process has written to stdout and stderr.
 func (p *process) log() string {
 	p.t.Helper()
-	text, err := os.ReadFile(p.output)
+	text, err := os.ReadFile(p.logFile)
 	require.NoError(p.t, err)
 	return string(text)
 }
@@ -128,59 +130,12 @@ func (p *process) terminate() time.Duration {
 	return took
 }
 
-// service is a process of the run command.
-type service struct {
-	*process
-	address string
-}
-
-// get gives the headers and body of a page, or as much as comes in the time given.
-func (s *service) get(path string, limit time.Duration) (http.Header, string) {
-	response, err := (&http.Client{Timeout: limit}).Get("http://" + s.address + path)
-	if err != nil {
-		return nil, ""
-	}
-	defer response.Body.Close()
-	body, _ := io.ReadAll(response.Body)
-	return response.Header, string(body)
-}
-
-func (s *service) await(what string, holds func(supervisor.Status) bool) (status supervisor.Status) {
-	s.t.Helper()
-	until(s.t, "the service is "+what, func() bool {
-		_, body := s.get("/status", flowtest.Timeout)
-		status = supervisor.Status{}
-		return json.Unmarshal([]byte(body), &status) == nil && holds(status)
-	})
-	return status
-}
-
-func (s *service) awaitReady() supervisor.Status {
-	s.t.Helper()
-	return s.await("ready", func(status supervisor.Status) bool { return status.State.Ready() })
-}
-
-func (s *service) awaitChecking() {
-	s.t.Helper()
-	s.await("checking", func(status supervisor.Status) bool { return status.State == supervisor.Checking })
-}
-
-func (s *service) awaitCause(cause string) supervisor.Status {
-	s.t.Helper()
-	return s.await("saying "+cause, func(status supervisor.Status) bool { return strings.Contains(status.Cause, cause) })
-}
-
-// awaitWork waits until the service is ready, and has folded another input since.
-func (s *service) awaitWork() {
-	s.t.Helper()
-	before := s.awaitReady().Totals.Pulled
-	s.await("folding", func(status supervisor.Status) bool { return status.Totals.Pulled > before })
-}
-
 func until(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(flowtest.Timeout); !holds(); time.Sleep(25 * time.Millisecond) {
+	deadline := time.Now().Add(flowtest.Timeout)
+	for !holds() {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
+		time.Sleep(pollInterval)
 	}
 }
 

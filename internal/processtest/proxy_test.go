@@ -23,13 +23,14 @@ type proxy struct {
 
 	// delay holds up each piece, in each direction.
 	delay atomic.Int64
-	// fatal is asked before each piece of an answer. If it says so, the connection is cut instead.
-	fatal atomic.Pointer[func() bool]
+	// cutsAnswer is asked before each piece of an answer. If it says so, the connection is cut instead.
+	cutsAnswer atomic.Pointer[func() bool]
 
 	mu    sync.Mutex
 	links []*link
 }
 
+// link is one connection through the proxy.
 type link struct {
 	client, server net.Conn
 	// silent drops all that either side sends, its hanging up included.
@@ -90,7 +91,7 @@ func (p *proxy) copy(l *link, to, from net.Conn) {
 		if l.silent.Load() {
 			return
 		}
-		if fatal := p.fatal.Load(); err != nil || from == l.server && fatal != nil && (*fatal)() {
+		if err != nil || from == l.server && p.mustCutAnswer() {
 			break
 		}
 		if _, err := to.Write(piece[:n]); err != nil {
@@ -98,6 +99,11 @@ func (p *proxy) copy(l *link, to, from net.Conn) {
 		}
 	}
 	l.cut()
+}
+
+func (p *proxy) mustCutAnswer() bool {
+	cuts := p.cutsAnswer.Load()
+	return cuts != nil && (*cuts)()
 }
 
 // each does something to the connections made so far. Later ones are sound.
@@ -109,6 +115,10 @@ func (p *proxy) each(fault func(*link)) {
 	}
 }
 
-func (l *link) cut() { _, _ = l.client.Close(), l.server.Close() }
+// cut may find either side closed already.
+func (l *link) cut() {
+	_ = l.client.Close()
+	_ = l.server.Close()
+}
 
 func (l *link) silence() { l.silent.Store(true) }

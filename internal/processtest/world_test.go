@@ -25,21 +25,25 @@ import (
 
 var seed = flag.Uint64("seed", 1, "decides the upstream events, and the pauses before faults")
 
+// blockInterval is the time between two blocks of a load.
+const blockInterval = 30 * time.Millisecond
+
 // world is one node's streams, and the processes that work on them.
 type world struct {
 	*flowtest.World
 	t        *testing.T
 	url      string
-	upstream *upstream
+	producer *producer
 	random   *rand.Rand
-	// rest ends the load, and returns once the last event of it is in the store.
-	rest func()
+	// stopLoad ends the load, and returns once the last event of it is in the store.
+	stopLoad func()
 }
 
 // newWorld is on the named server, or else on a store process of its own.
 func newWorld(t *testing.T) *world {
 	t.Helper()
-	if url := os.Getenv(teststore.Variable); url != "" {
+	url := os.Getenv(teststore.Variable)
+	if url != "" {
 		return worldAt(t, url)
 	}
 	address := reserve(t)
@@ -61,10 +65,10 @@ func worldAt(t *testing.T, url string) *world {
 	config, err := esdb.Parse(url)
 	require.NoError(t, err)
 	store := teststore.Store{Dial: config.Dial, URL: url}
-	w := &world{World: flowtest.New(t, store), t: t, url: url, random: rand.New(rand.NewPCG(*seed, 1)), rest: func() {}}
-	w.upstream = &upstream{Log: w.Log, store: store, next: map[string]uint64{}}
-	w.Log = w.upstream
-	t.Cleanup(w.upstream.hangUp)
+	w := &world{World: flowtest.New(t, store), t: t, url: url, random: rand.New(rand.NewPCG(*seed, 1)), stopLoad: func() {}}
+	w.producer = &producer{Log: w.Log, store: store, next: map[string]uint64{}}
+	w.Log = w.producer
+	t.Cleanup(w.producer.hangUp)
 	return w
 }
 
@@ -92,13 +96,14 @@ func (w *world) command(url string, args ...string) *process {
 func (w *world) run(url string, mode junction.Mode, flags ...string) *service {
 	w.t.Helper()
 	address := reserve(w.t)
-	return &service{w.command(url, append([]string{"run", "--listen", address, "--junction", string(mode)}, flags...)...), address}
+	args := append([]string{"run", "--listen", address, "--junction", string(mode)}, flags...)
+	return &service{process: w.command(url, args...), address: address}
 }
 
 // pause sleeps for a seeded time below the limit.
 func (w *world) pause(limit time.Duration) { time.Sleep(time.Duration(w.random.Int64N(int64(limit)))) }
 
-// load plays blocks in the background until rest. It ends on a tensed one, so a
+// load plays blocks in the background until stopLoad. It ends on a tensed one, so a
 // service that has written the last output has seen every input.
 func (w *world) load() {
 	ctx, stop := context.WithCancel(w.t.Context())
@@ -109,22 +114,22 @@ func (w *world) load() {
 			letters += strings.Repeat("R", strings.Count(letters, "S")-strings.Count(letters, "R")) + "P"
 			for block := range strings.SplitAfterSeq(letters, "P") {
 				w.Play(block)
-				time.Sleep(30 * time.Millisecond)
+				time.Sleep(blockInterval)
 			}
 		}
 	})
-	w.rest = func() {
+	w.stopLoad = func() {
 		stop()
 		playing.Wait()
 	}
-	w.t.Cleanup(w.rest)
+	w.t.Cleanup(w.stopLoad)
 }
 
 // finish ends the load, waits for every output owed, and stops the services. The
 // stream is compared once more when nobody is left who could add to it.
 func (w *world) finish(services ...*service) {
 	w.t.Helper()
-	w.rest()
+	w.stopLoad()
 	want := w.Want(statemachine.Pull)
 	require.NotEmpty(w.t, want)
 	w.AwaitLines(want)
@@ -137,39 +142,52 @@ func (w *world) finish(services ...*service) {
 }
 
 // reconnect replaces the connection that the test reads on, after the store was gone.
-func (w *world) reconnect() { w.upstream.Log = w.upstream.store.Log(w.t) }
+func (w *world) reconnect() { w.producer.Log = w.producer.store.Log(w.t) }
 
-// upstream appends as a careful producer does, on a connection of its own: it
-// names the revision and tries until it is answered, so each event is written once.
-type upstream struct {
+// producer appends upstream events on a connection of its own. It names the revision
+// and tries until it is answered, so each event is written once though the store is killed.
+type producer struct {
+	// Log does everything but the appends.
 	eventlog.Log
 	store  teststore.Store
 	writer eventlog.Log
 	next   map[string]uint64
 }
 
-func (u *upstream) Append(ctx context.Context, stream string, _ eventlog.Expected, events ...eventlog.Event) (last uint64, err error) {
+func (p *producer) Append(ctx context.Context, stream string, _ eventlog.Expected, events ...eventlog.Event) (uint64, error) {
 	// A load that the end of its test interrupts still finishes its round.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flowtest.Timeout)
 	defer cancel()
-	for ; ; time.Sleep(25 * time.Millisecond) {
-		if u.writer == nil {
-			u.writer, err = u.store.Dial(ctx)
+	for {
+		last, err := p.appendOnce(ctx, stream, events)
+		if err == nil {
+			p.next[stream] = last + 1
+			return last, nil
 		}
-		if u.writer != nil {
-			last, err = u.writer.Append(ctx, stream, eventlog.ExpectNext(u.next[stream]), events...)
+		mayPass := errors.Is(err, eventlog.ErrUnavailable) || errors.Is(err, eventlog.ErrTimeout)
+		// A store that stays away must fail the test, not keep it waiting.
+		if !mayPass || ctx.Err() != nil {
+			return 0, err
 		}
-		if !errors.Is(err, eventlog.ErrUnavailable) && !errors.Is(err, eventlog.ErrTimeout) {
-			u.next[stream] = last + 1
-			return last, err
-		}
-		u.hangUp()
+		p.hangUp()
+		time.Sleep(pollInterval)
 	}
 }
 
-func (u *upstream) hangUp() {
-	if u.writer != nil {
-		_ = u.writer.Close()
-		u.writer = nil
+func (p *producer) appendOnce(ctx context.Context, stream string, events []eventlog.Event) (last uint64, err error) {
+	if p.writer == nil {
+		writer, err := p.store.Dial(ctx)
+		if err != nil {
+			return 0, err
+		}
+		p.writer = writer
+	}
+	return p.writer.Append(ctx, stream, eventlog.ExpectNext(p.next[stream]), events...)
+}
+
+func (p *producer) hangUp() {
+	if p.writer != nil {
+		_ = p.writer.Close()
+		p.writer = nil
 	}
 }

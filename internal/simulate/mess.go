@@ -98,7 +98,8 @@ func (s *instantService) append(ctx context.Context, stream string, _ eventlog.E
 		if !matches {
 			continue
 		}
-		if outcome, _ := s.fold.Apply(&in); outcome.Tensed {
+		outcome, _ := s.fold.Apply(&in)
+		if outcome.Tensed {
 			s.outputs = append(s.outputs, s.fold.Output(&in, outcome))
 		}
 	}

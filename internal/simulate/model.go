@@ -134,8 +134,8 @@ func (m *model) counted(taken step) step {
 	return taken
 }
 
-// Unaided is what comes of the scenario with the size limit alone, which needs no store.
-func (s Scenario) Unaided(duration time.Duration) Result {
+// unaided is what comes of the scenario with the size limit alone, which needs no store.
+func (s Scenario) unaided(duration time.Duration) Result {
 	m := newModel(s, Policy{}, s.alone(""))
 	_ = m.runUntil(duration, func(step) error { return nil }) // It fails only if the function does.
 	return m.result()

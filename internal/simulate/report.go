@@ -54,7 +54,7 @@ func (s Scenario) Summarise(out io.Writer, result Result) error {
 	if s.Mess != (Mess{}) {
 		fmt.Fprintf(out, "Of the proposals, %d were repeated, %d lost and %d written off.\n", result.Repeated, result.Lost, result.WrittenOff)
 	}
-	return s.table(out, seconds, []Contender{{name: "with Tensed", result: result}, {name: "size alone", result: s.Unaided(result.Elapsed)}})
+	return s.table(out, seconds, []Contender{{name: "with Tensed", result: result}, {name: "size alone", result: s.unaided(result.Elapsed)}})
 }
 
 // Report writes a comparison's results, in blocks, and says who won.

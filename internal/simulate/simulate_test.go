@@ -25,15 +25,15 @@ const block = 100 * time.Millisecond
 func TestLoadsArriveAtTheirRates(t *testing.T) {
 	for load, rate := range map[Load]float64{Sparse: 0.2, Undersupplied: 2, Bursts: (16*2 + 8*30) / 24.0, Overflowing: 24} {
 		scenario := Scenario{Load: load, Seed: 7, Size: 20, Block: block}
-		result := scenario.Unaided(4800 * block)
+		result := scenario.unaided(4800 * block)
 		require.InEpsilon(t, rate*4800, result.Wait.Count, 0.1, load)
 		require.InDelta(t, 1, result.Fill, 0)
-		require.Equal(t, result, scenario.Unaided(4800*block))
+		require.Equal(t, result, scenario.unaided(4800*block))
 	}
 }
 
 func TestRequestsStillWaitingCount(t *testing.T) {
-	result := Scenario{Load: Sparse, Seed: 1, Size: 20, Block: block}.Unaided(50 * block)
+	result := Scenario{Load: Sparse, Seed: 1, Size: 20, Block: block}.unaided(50 * block)
 	require.Zero(t, result.Proposals)
 	require.Positive(t, result.Left)
 	require.Equal(t, result.Left, result.Wait.Count)
@@ -55,9 +55,9 @@ func TestComparison(t *testing.T) {
 			results = map[string]Result{}
 			for _, contender := range contenders {
 				results[contender.name] = contender.result
-				require.Equal(t, c.Scenario.Unaided(c.Duration).Wait.Count, contender.result.Wait.Count, "the arrivals are the same")
+				require.Equal(t, c.Scenario.unaided(c.Duration).Wait.Count, contender.result.Wait.Count, "the arrivals are the same")
 			}
-			require.Equal(t, c.Scenario.Unaided(c.Duration).Wait, results["size alone"].Wait)
+			require.Equal(t, c.Scenario.unaided(c.Duration).Wait, results["size alone"].Wait)
 			var out strings.Builder
 			require.NoError(t, c.Scenario.Report(&out, contenders))
 			report = out.String()

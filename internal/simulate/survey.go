@@ -38,7 +38,8 @@ func survey(ctx context.Context, log eventlog.AllReader, flow pipe.Flow) (earlie
 		if !flow.Routes.Reads(record.Stream) {
 			continue
 		}
-		if in, matches := flow.Routes.MatchOne(record); matches {
+		in, matches := flow.Routes.MatchOne(record)
+		if matches {
 			fold.Apply(&in)
 		}
 		if junction.IsCorrectionsStream(record.Stream) {

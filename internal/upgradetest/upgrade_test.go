@@ -29,7 +29,8 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	today = release(filepath.Join(dir, "detecting-tension"))
-	if printed, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", string(today), "../../cmd/detecting-tension").CombinedOutput(); err != nil {
+	printed, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", string(today), "../../cmd/detecting-tension").CombinedOutput()
+	if err != nil {
 		panic(fmt.Sprintf("%v: %s", err, printed))
 	}
 	m.Run()

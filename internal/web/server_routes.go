@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/internal/web/client"
 	"github.com/detecting-tension/detecting-tension/internal/web/history"
 	"github.com/detecting-tension/detecting-tension/internal/web/page"
 )
@@ -18,13 +19,6 @@ const (
 	// maxListedNodes is the most that /nodes lists, whatever its limit.
 	maxListedNodes = 1000
 )
-
-// nodeList is the answer of /nodes. Its JSON is a public format.
-type nodeList struct {
-	Nodes []supervisor.NodeSummary `json:"nodes"`
-	// Matches counts the nodes that the search found, listed or not.
-	Matches int `json:"matches"`
-}
 
 // handlers answers the requests for one service.
 type handlers struct {
@@ -81,7 +75,7 @@ func (h handlers) nodes(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	nodes, matches := h.service.Nodes(query.Get("search"), min(limit, maxListedNodes))
-	writeJSON(w, nodeList{Nodes: nodes, Matches: matches})
+	writeJSON(w, client.NodeList{Nodes: nodes, Matches: matches})
 }
 
 // forNode hands on the status of the node in the query, or answers 404.
@@ -121,7 +115,7 @@ func refuseNode(w http.ResponseWriter, node string) {
 	http.Error(w, fmt.Sprintf("this process does not serve node %q", node), http.StatusNotFound)
 }
 
-func writeJSON[T supervisor.Status | nodeList | history.View](w http.ResponseWriter, answer T) {
+func writeJSON[T supervisor.Status | client.NodeList | history.View](w http.ResponseWriter, answer T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(answer) // It fails only for a client that has gone.
 }

@@ -26,7 +26,7 @@ type Answer struct {
 	lacksNode bool
 }
 
-// NodeList is the first of the nodes that a search finds, and how many it finds.
+// NodeList is the answer of /nodes: the first of the nodes that a search finds, and how many it finds. Its JSON is a public format.
 type NodeList struct {
 	Nodes   []supervisor.NodeSummary `json:"nodes"`
 	Matches int                      `json:"matches"`

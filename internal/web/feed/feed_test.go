@@ -191,15 +191,19 @@ func BenchmarkFeed(b *testing.B) {
 			feed, listen := serve(b)
 			var received atomic.Int64
 			for i := range clients {
-				if body := listen("").Body; i != 1 {
-					reading.Go(func() {
-						for err := error(nil); err == nil; {
-							var n int64
-							n, err = io.CopyN(io.Discard, body, 8<<10)
-							received.Add(n)
-						}
-					})
+				body := listen("").Body
+				if i == 1 {
+					continue // This client stalls.
 				}
+				reading.Go(func() {
+					for {
+						n, err := io.CopyN(io.Discard, body, 8<<10)
+						received.Add(n)
+						if err != nil {
+							return
+						}
+					}
+				})
 			}
 			var held []time.Duration
 			for tick := time.Tick(10 * time.Millisecond); b.Loop(); <-tick {
