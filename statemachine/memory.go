@@ -20,6 +20,8 @@ type Memory struct {
 	everPulled bool
 	// releasedSincePull is a release since the last pull, so the next does not pass by.
 	releasedSincePull bool
+	// stagesWithoutKeys is a producer whose releases have keys and whose Staged events have been seen to lack them.
+	stagesWithoutKeys bool
 	// debtPulls counts the pulls for which the present debt has stood.
 	debtPulls uint64
 	// staged holds hashes of stream and key, and the other two hashes of the key alone.
@@ -58,6 +60,7 @@ func hashProposal(stream, key string) uint64 { return xxhash.Sum64String(stream 
 const (
 	everPulledBit = 1 << iota
 	releasedSincePullBit
+	stagesWithoutKeysBit
 )
 
 // MarshalText gives base64 of the state's number, the flags, debtPulls as a
@@ -69,6 +72,9 @@ func (m Memory) MarshalText() ([]byte, error) {
 	}
 	if m.releasedSincePull {
 		flags |= releasedSincePullBit
+	}
+	if m.stagesWithoutKeys {
+		flags |= stagesWithoutKeysBit
 	}
 	data := append(make([]byte, 0, 512), m.state, flags)
 	data = binary.AppendUvarint(data, m.debtPulls)
@@ -89,7 +95,13 @@ func (m *Memory) UnmarshalText(text []byte) error {
 	if err != nil || len(data) < 2 || int(data[0]) >= len(states) {
 		return errDamagedMemory
 	}
-	read := Memory{state: data[0], everPulled: data[1]&everPulledBit != 0, releasedSincePull: data[1]&releasedSincePullBit != 0}
+	flags := data[1]
+	read := Memory{
+		state:             data[0],
+		everPulled:        flags&everPulledBit != 0,
+		releasedSincePull: flags&releasedSincePullBit != 0,
+		stagesWithoutKeys: flags&stagesWithoutKeysBit != 0,
+	}
 	debtPulls, size := binary.Uvarint(data[2:])
 	if size <= 0 {
 		return errDamagedMemory

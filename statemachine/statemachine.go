@@ -119,6 +119,7 @@ func (s *State) stage(stream, key string) (counted bool) {
 			return false
 		}
 		s.Memory.staged.add(hash)
+		s.Memory.stagesWithoutKeys = false
 	}
 	s.Staged++
 	if s.takeEarlyRelease(key) {
@@ -129,7 +130,12 @@ func (s *State) stage(stream, key string) (counted bool) {
 	return true
 }
 
-// takeEarlyRelease looks for a release that came before this Staged. A Staged without a key takes any.
+// takeEarlyRelease looks for a release that came before this Staged.
+//
+// A Staged without a key takes any. But that release may have had no Staged at all.
+// This proposal's own release would then wait in its turn and cancel the next Staged,
+// for ever, with a count that looks right. So from then on such a release makes a
+// debt, which is reported and can be forgiven.
 func (s *State) takeEarlyRelease(key string) (found bool) {
 	early := &s.Memory.early
 	if early.length == 0 {
@@ -143,6 +149,7 @@ func (s *State) takeEarlyRelease(key string) (found bool) {
 		return false
 	}
 	early.removeAt(index)
+	s.Memory.stagesWithoutKeys = key == ""
 	return true
 }
 
@@ -161,7 +168,7 @@ func (s *State) release(key string) (counted bool) {
 		return false
 	case s.InTransit() > int64(len(s.Queue.Proposals)):
 		s.countRelease() // It is one of those without a key.
-	case s.Queue.Guessed:
+	case s.Queue.Guessed, s.Memory.stagesWithoutKeys:
 		s.releaseUnknown()
 	default:
 		s.Memory.early.add(hash)
@@ -181,7 +188,7 @@ func (s *State) countRelease() {
 	s.Queue.shrink(s.InTransit())
 }
 
-// writeOff counts all that is in transit as released. A release that still comes is then a repeat.
+// writeOff counts all that is in transit as released. A late release of one of the newest keys is then a repeat.
 func (s *State) writeOff() (proposals uint64) {
 	for _, lost := range s.Queue.Proposals {
 		s.Memory.released.add(hashKey(lost.Key))

@@ -67,6 +67,7 @@ func TestRules(t *testing.T) {
 		{"a lost proposal below others", pull, 3, "S P S R P P S P R P P!"},
 		{"a long queue that moves", pull, 2, "S S S S P R P R P S R P R P R P!"},
 		{"a late release with a key", pull, 2, "S1 P P! R1 S2 P"},
+		{"a release that had no Staged shows as a debt", pull, 2, "R1 S R2 P! P! S P R3 P!"},
 		{"a debt is forgiven", pull, 2, "R P! P! S P"},
 		{"a write-off is tensed under every rule", once, 2, "P! R P P! S P P! P"},
 	} {
@@ -130,7 +131,7 @@ func TestTheStateStaysSmallWithManyInTransit(t *testing.T) {
 func TestTheStoredStateIsAllThatMatters(t *testing.T) {
 	for seed := range uint64(120) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		undisturbed := &statemachine.Machine{Rule: statemachine.Rules()[seed%3], LostAfter: seed % 4}
+		undisturbed := &statemachine.Machine{Rule: statemachine.Rules()[int(seed)%len(statemachine.Rules())], LostAfter: seed % 4}
 		restored := *undisturbed
 		for step := range 150 {
 			signal := []string{"S", "R", "P"}[random.IntN(3)]

@@ -30,6 +30,8 @@ type Count struct {
 	recentlyReleased []string
 	// early lists the releases that wait for their Staged.
 	early []string
+	// keylessTookEarly is set once a Staged without a key has taken one of them, until a Staged has a key.
+	keylessTookEarly bool
 
 	everPulled, releasedSincePull bool
 	// told is an idle spell that a pull has found already.
@@ -66,6 +68,7 @@ func (c *Count) stage(staged proposal) {
 	c.Staged++
 
 	ownRelease := slices.IndexFunc(c.early, func(key string) bool { return staged.key == "" || key == staged.key })
+	c.keylessTookEarly = staged.key == "" && (c.keylessTookEarly || ownRelease >= 0)
 	if ownRelease >= 0 {
 		c.early = slices.Delete(c.early, ownRelease, ownRelease+1)
 		c.Released++
@@ -101,7 +104,7 @@ func (c *Count) release(key string) {
 		c.takeOut(named)
 	case c.find("") >= 0:
 		c.takeOut(c.find(""))
-	case c.unsure:
+	case c.unsure, c.keylessTookEarly:
 		c.releaseAny()
 	default:
 		c.early = remember(c.early, key)

@@ -70,7 +70,7 @@ func TestTheFoldAgreesWithThePlainCount(t *testing.T) {
 	seen := map[string]bool{}
 	for seed := range uint64(seeds) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		rule := statemachine.Rules()[seed%3]
+		rule := statemachine.Rules()[int(seed)%len(statemachine.Rules())]
 		lostAfter := []int{0, 1, 3, 8}[random.IntN(4)]
 		flow := pipe.Flow{Routes: routes, Rule: rule, LostAfter: uint64(lostAfter), OutputStream: "output", OutputType: "Tensed"}
 		fold := flow.Fold(pipe.State{})
