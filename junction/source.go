@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -206,16 +207,17 @@ func (s *Source) Keep(ctx context.Context) error {
 	}
 }
 
-// Pending returns when the oldest input after the cursor was written, if there is one.
-func (s *Source) Pending(ctx context.Context, after Cursor) (written time.Time, found bool, err error) {
+// Pending returns when the oldest input after the cursor was written, if there is one. It may look for pulls only.
+func (s *Source) Pending(ctx context.Context, after Cursor, onlyPulls bool) (written time.Time, found bool, err error) {
+	isWanted := func(in input.Input) bool { return !onlyPulls || in.Kind == input.ConsensusReached }
 	if !s.readsAll {
-		return s.pendingInInputStream(ctx, after)
+		return s.pendingInInputStream(ctx, after, isWanted)
 	}
 	for message, err := range (watchedLog{Log: s.log}).SubscribeAll(ctx, after.Position, s.table.Prefixes()) {
 		if err != nil || message.Kind == eventlog.CaughtUp {
 			return time.Time{}, false, err
 		}
-		if message.Kind == eventlog.Appeared && len(s.table.Match(nil, message.Record)) > 0 {
+		if message.Kind == eventlog.Appeared && slices.ContainsFunc(s.table.Match(nil, message.Record), isWanted) {
 			return message.Created, true, nil
 		}
 	}
@@ -234,7 +236,7 @@ func (s *Source) IsBlind(ctx context.Context) bool {
 	return err == nil && !finding.Running()
 }
 
-func (s *Source) pendingInInputStream(ctx context.Context, after Cursor) (written time.Time, found bool, err error) {
+func (s *Source) pendingInInputStream(ctx context.Context, after Cursor, isWanted func(input.Input) bool) (written time.Time, found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	next, _, err := s.seekInputStream(ctx, after)
@@ -245,7 +247,9 @@ func (s *Source) pendingInInputStream(ctx context.Context, after Cursor) (writte
 		if err != nil {
 			return time.Time{}, false, err
 		}
-		if origin, stamped := input.Stamp(record); stamped && origin.After(after.Position) {
+		emitted, err := input.Decode(record)
+		isFresh := err == nil && emitted.Origin.After(after.Position)
+		if isFresh && (emitted.Deferred || slices.ContainsFunc(emitted.Inputs, isWanted)) {
 			return record.Created, true, nil
 		}
 	}

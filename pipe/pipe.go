@@ -69,7 +69,7 @@ func (r *Run) Hold(ctx context.Context) error {
 	for {
 		if cursor, found := r.hindmost(); found && oldest.IsZero() {
 			var err error
-			if oldest, _, err = r.source.Pending(ctx, cursor); err != nil {
+			if oldest, _, err = r.source.Pending(ctx, cursor, false); err != nil {
 				return err
 			}
 		}

@@ -32,37 +32,45 @@ func (s *standing) watch(ctx context.Context, rival *ReplacedError, upstream *mo
 	if !s.idleSince.IsZero() {
 		return time.Since(s.idleSince) >= rivalTimeout, nil
 	}
-	moved, err := upstream.hasMovedAfter(ctx, rival.Reached)
+	// Under other routes, an input of this version's may be none of the rival's, which
+	// would then rightly stay silent. A pull is what both are surest to read.
+	onlyPulls := !rival.Rival.SameRoutes(rival.Stream.Fingerprint)
+	moved, err := upstream.hasMoved(ctx, question{after: rival.Reached, onlyPulls: onlyPulls})
 	if moved {
 		s.idleSince = time.Now()
 	}
 	return false, err
 }
 
-// movement asks whether upstream holds an input after a position, once for each position.
+// movement asks whether upstream holds an input after a position, once for each question.
 type movement struct {
 	source *junction.Source
 	// turn lets one caller ask at a time. Unlike a mutex, it is not waited for once the context has ended.
-	turn       *semaphore.Weighted
-	movedAfter map[eventlog.Position]bool
+	turn    *semaphore.Weighted
+	answers map[question]bool
 	// blind is nil until the source has been asked.
 	blind *bool
 }
 
-func newMovement(source *junction.Source) *movement {
-	return &movement{source: source, turn: semaphore.NewWeighted(1), movedAfter: map[eventlog.Position]bool{}}
+type question struct {
+	after     eventlog.Position
+	onlyPulls bool
 }
 
-func (m *movement) hasMovedAfter(ctx context.Context, position eventlog.Position) (bool, error) {
+func newMovement(source *junction.Source) *movement {
+	return &movement{source: source, turn: semaphore.NewWeighted(1), answers: map[question]bool{}}
+}
+
+func (m *movement) hasMoved(ctx context.Context, asked question) (bool, error) {
 	if err := m.turn.Acquire(ctx, 1); err != nil {
 		return false, err
 	}
 	defer m.turn.Release(1)
-	if moved, asked := m.movedAfter[position]; asked {
+	if moved, isAnswered := m.answers[asked]; isAnswered {
 		return moved, nil
 	}
-	_, moved, err := m.source.Pending(ctx, junction.Cursor{Position: position})
-	m.movedAfter[position] = moved
+	_, moved, err := m.source.Pending(ctx, junction.Cursor{Position: asked.after}, asked.onlyPulls)
+	m.answers[asked] = moved
 	return moved, err
 }
 

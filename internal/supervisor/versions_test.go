@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -11,6 +13,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
+	"github.com/detecting-tension/detecting-tension/internal/teststore"
 	"github.com/detecting-tension/detecting-tension/junction"
 )
 
@@ -91,5 +94,23 @@ func TestAStandbyThatCannotSeeUpstreamSaysWhatItNeeds(t *testing.T) {
 		old.await("asking for its junction", func(status supervisor.Status) bool {
 			return strings.Contains(status.Cause, "has been replaced") && strings.Contains(status.Remedy, "detecting-tension install")
 		})
+	})
+}
+
+func TestAnInputThatOnlyTheOldRoutesReadDoesNotUndoAnUpgrade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, teststore.Embedded(t))
+		old := w.start(direct, flow(w.Flow(pull, extraRoute)))
+		w.Play("P")
+		w.Await(pull)
+		require.NoError(t, old.Suspend(t.Context()))
+		w.start(direct)
+		w.Play("P")
+		w.Await(pull)
+		require.NoError(t, old.Resume())
+
+		byHand(t, w, w.Node+"_extra", "Sealed", "{}")
+		time.Sleep(time.Minute)
+		assert.Contains(t, old.Status().Cause, "has been replaced")
 	})
 }
