@@ -64,6 +64,9 @@ func (r *Run) recoverAgain(n *node) {
 
 func (r *Run) park(n *node, refusal error) {
 	r.drop(n)
+	if n.refusal == nil && !r.fleet.IsSingle() {
+		r.unsaved.inputs++ // `correct --parked` goes by the snapshot.
+	}
 	n.parked = true
 	n.refusal = refusal
 	n.caughtUp = false

@@ -103,7 +103,7 @@ func (r *Run) trustsSnapshot(ctx context.Context, checkpoints Checkpoints) (bool
 func (r *Run) loadTemplate(ctx context.Context, checkpoints Checkpoints, trustsSnapshot bool) error {
 	flow := r.fleet.Flow
 	if len(checkpoints) == 0 {
-		if err := r.startFlows(ctx, []Flow{flow}); err != nil {
+		if err := r.startFlows(ctx, []newFlow{{flow: flow}}); err != nil {
 			return err
 		}
 	}
@@ -119,13 +119,18 @@ func (r *Run) loadTemplate(ctx context.Context, checkpoints Checkpoints, trustsS
 
 // startNewFlows stores a start point, if one was asked for, for each flow that has no saved state.
 func (r *Run) startNewFlows(ctx context.Context, attempts []*attempt) error {
-	var flows []Flow
+	var flows []newFlow
 	for _, a := range attempts {
 		// A stream that may not be read yet counts as empty. The flow would otherwise get outputs for all history once it may.
-		hasNoOutput := a.saved.Tail.Last == nil && (a.saved.Tail.Strays > 0 || a.saved.Tail.Next == 0)
-		if hasNoOutput && len(a.saved.Checkpoints) == 0 {
-			flows = append(flows, a.flow)
+		tail := a.saved.Tail
+		if tail.Last != nil || len(a.saved.Checkpoints) > 0 {
+			continue
 		}
+		started := newFlow{flow: a.flow}
+		if tail.Strays == 0 {
+			started.deleted = tail.Next // As after a purge.
+		}
+		flows = append(flows, started)
 	}
 	err := r.startFlows(ctx, flows)
 	for _, a := range attempts {
@@ -134,9 +139,9 @@ func (r *Run) startNewFlows(ctx context.Context, attempts []*attempt) error {
 	return err
 }
 
-func (r *Run) startFlows(ctx context.Context, flows []Flow) (err error) {
+func (r *Run) startFlows(ctx context.Context, flows []newFlow) (err error) {
 	start := r.startAt
-	flows = slices.DeleteFunc(flows, func(flow Flow) bool { return r.loader.starts.Of(flow) != Start{} })
+	flows = slices.DeleteFunc(flows, func(started newFlow) bool { return r.loader.starts.Of(started.flow) != Start{} })
 	if start.Now && len(flows) > 0 {
 		r.loader.starts, err = storeStarts(ctx, r.log, flows, start.InTransit)
 	}

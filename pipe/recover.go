@@ -120,7 +120,7 @@ type recovery struct {
 func newRecovery(flow Flow, saved Saved) *recovery {
 	r := &recovery{flow: flow, stream: flow.Output(), saved: saved}
 	r.saved.Checkpoints = nil
-	for _, checkpoint := range saved.Checkpoints {
+	for _, checkpoint := range slices.Concat(saved.Checkpoints, saved.Start.checkpoints(r.stream)) {
 		if checkpoint.Unverified && saved.Tail.Next > 0 {
 			r.saved.Begun = later(r.saved.Begun, checkpoint.Floor) // The guess that the stream was empty was wrong.
 			continue

@@ -39,6 +39,8 @@ type Start struct {
 	// Event is where the log holds it. No output is owed for a cause before that.
 	Event     eventlog.Locator
 	InTransit *uint64
+	// Deleted counts the events that the output stream had had by then, if none of them could be read.
+	Deleted uint64
 }
 
 // State is where the counting begins.
@@ -49,12 +51,21 @@ func (s Start) State() State {
 	return stateWithInTransit(*s.InTransit, s.Event.Position)
 }
 
+// checkpoints gives the start point as a checkpoint, if it must account for deleted outputs.
+func (s Start) checkpoints(stream output.Stream) []Checkpoint {
+	if s.Deleted == 0 {
+		return nil
+	}
+	return []Checkpoint{{Fingerprint: stream.Fingerprint, NextOutput: s.Deleted, Floor: s.Event.Position, State: s.State()}}
+}
+
 // startBody names one node's output stream or, for all nodes, one with {node} in it.
 type startBody struct {
 	Format       int     `json:"format"`
 	OutputStream string  `json:"outputStream"`
 	AllNodes     bool    `json:"allNodes,omitempty"`
 	InTransit    *uint64 `json:"inTransit,omitempty"`
+	Deleted      uint64  `json:"deleted,omitempty"`
 }
 
 // Starts is the start points that a store holds, by output stream. Replicas may
@@ -91,7 +102,7 @@ func (s Starts) add(record eventlog.Record) {
 	}
 	_, isTaken := starts[body.OutputStream]
 	if record.Type == startedType && !isTaken {
-		starts[body.OutputStream] = Start{Event: record.Locator(), InTransit: body.InTransit}
+		starts[body.OutputStream] = Start{Event: record.Locator(), InTransit: body.InTransit, Deleted: body.Deleted}
 	}
 	if record.Type == clearedType {
 		delete(starts, body.OutputStream)
@@ -113,13 +124,20 @@ func (s Starts) Of(flow Flow) Start {
 	return first
 }
 
+// newFlow is a flow that has no saved state.
+type newFlow struct {
+	flow Flow
+	// deleted is as in [Start].
+	deleted uint64
+}
+
 // storeStarts stores the present as the start point of each flow, and reads all start points again.
-func storeStarts(ctx context.Context, log output.Store, flows []Flow, inTransit *uint64) (Starts, error) {
+func storeStarts(ctx context.Context, log output.Store, flows []newFlow, inTransit *uint64) (Starts, error) {
 	if err := appendStarts(ctx, log, startedType, flows, inTransit); err != nil {
 		return Starts{}, err
 	}
 	starts, err := ReadStarts(ctx, log)
-	if err == nil && starts.Of(flows[0]) == (Start{}) {
+	if err == nil && starts.Of(flows[0].flow) == (Start{}) {
 		err = eventlog.Problemf("give this account the right to read it", "the start point cannot be read back from %q", StartsStream)
 	}
 	return starts, err
@@ -127,14 +145,19 @@ func storeStarts(ctx context.Context, log output.Store, flows []Flow, inTransit 
 
 // ClearStart makes the store forget each flow's own start point. See [Starts.HasOwn].
 func ClearStart(ctx context.Context, log eventlog.Appender, flows ...Flow) error {
-	return appendStarts(ctx, log, clearedType, flows, nil)
+	var cleared []newFlow
+	for _, flow := range flows {
+		cleared = append(cleared, newFlow{flow: flow})
+	}
+	return appendStarts(ctx, log, clearedType, cleared, nil)
 }
 
-func appendStarts(ctx context.Context, log eventlog.Appender, eventType string, flows []Flow, inTransit *uint64) error {
+func appendStarts(ctx context.Context, log eventlog.Appender, eventType string, flows []newFlow, inTransit *uint64) error {
 	for part := range slices.Chunk(flows, startsPerAppend) {
 		var events []eventlog.Event
-		for _, flow := range part {
-			body := startBody{Format: startFormat, OutputStream: flow.OutputStream, AllNodes: flow.Routes.Fleet(), InTransit: inTransit}
+		for _, started := range part {
+			flow := started.flow
+			body := startBody{Format: startFormat, OutputStream: flow.OutputStream, AllNodes: flow.Routes.Fleet(), InTransit: inTransit, Deleted: started.deleted}
 			data, _ := json.Marshal(body) // Strings and numbers always encode.
 			events = append(events, eventlog.Event{ID: uuid.New(), Type: eventType, JSON: true, Data: data})
 		}

@@ -175,7 +175,9 @@ func (w *world) do(words []string) {
 		if len(args) > 0 {
 			inTransit = new(w.number(args[0]))
 		}
-		_, err := storeStarts(ctx, w.log, []Flow{testFlow()}, inTransit)
+		tail, err := stream.ReadTail(ctx, w.log)
+		require.NoError(w.t, err)
+		_, err = storeStarts(ctx, w.log, []newFlow{{flow: testFlow(), deleted: tail.Unread()}}, inTransit)
 		require.NoError(w.t, err)
 	case "outputs":
 		w.listOutputs(stream)

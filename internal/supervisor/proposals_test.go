@@ -126,3 +126,21 @@ func TestRetentionKeepsOtherMetadata(t *testing.T) {
 		}
 	})
 }
+
+func TestStartingNowOnAStreamWhoseOutputsWerePurged(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		s := w.start(direct)
+		w.Play("P")
+		w.Await(pull)
+		s.stop()
+		held := w.Got()
+		for _, stream := range []string{w.Output, w.Flow(pull).CheckpointStream()} {
+			require.NoError(t, w.Log.Delete(t.Context(), stream))
+		}
+
+		w.Play("PPS")
+		w.start(direct, func(config *supervisor.Config) { config.Start.Now = true }).awaitReading(junction.Direct)
+		w.Play("RP")
+		w.AwaitLines(append(held, w.LineAtLastPull(1, 1)))
+	})
+}
