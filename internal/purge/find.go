@@ -62,7 +62,7 @@ type finder struct {
 	starts pipe.Starts
 	// nodes are the ones to purge.
 	nodes set
-	// takesShared is set if the fleet's junction, its input streams and the start point of all nodes serve no other node.
+	// takesShared is set if the fleet's junction and its input streams serve no other node.
 	takesShared bool
 	plan        Plan
 }
@@ -94,10 +94,22 @@ func (f *finder) findFleets(ctx context.Context) error {
 			f.takesShared = false
 		}
 	}
-	if f.takesShared && f.starts.HasOwn(f.fleet.Flow) {
-		f.plan.Starts = append(f.plan.Starts, f.fleet.Flow)
-	}
+	f.findStartOfAllNodes()
 	return nil
+}
+
+// findStartOfAllNodes takes that start point only in a purge of all nodes. It may have been
+// stored for nodes that have left no checkpoint yet, which would then write outputs for all history.
+func (f *finder) findStartOfAllNodes() {
+	if f.fleet.IsSingle() || !f.starts.HasOwn(f.fleet.Flow) {
+		return
+	}
+	isWholeFleet := f.fleet.AllNodes && f.fleet.Shard.Count <= 1
+	if isWholeFleet && f.takesShared {
+		f.plan.Starts = append(f.plan.Starts, f.fleet.Flow)
+		return
+	}
+	f.keep("start point of "+f.fleet.Flow.OutputStream, "it is that of all nodes, and goes with --all-nodes and no --shard")
 }
 
 func (f *finder) findProjections(ctx context.Context) error {
@@ -140,7 +152,8 @@ func (f *finder) findOwnStreams(ctx context.Context) error {
 // findOutputs takes the output streams and their start points.
 //
 // An output stream may have any name, and settings may name the wrong one: another
-// node's, or upstream. So a stream goes only if its last output says that it is this node's.
+// node's, or upstream. So a stream goes only if it ends in an output that says it is this node's.
+// After a rollback it ends in strays, and the earlier program and its consumers depend on it.
 func (f *finder) findOutputs(ctx context.Context) error {
 	flows, err := f.possibleFlows()
 	if err != nil {
@@ -157,21 +170,43 @@ func (f *finder) findOutputs(ctx context.Context) error {
 		return err
 	}
 	for i, flow := range flows {
-		tail := tails[i]
-		if tail.Last != nil && tail.Last.Node != flow.Routes.Node() {
-			f.keep(flow.OutputStream, fmt.Sprintf("it holds the outputs of node %q", tail.Last.Node))
-			continue
-		}
-		if tail.Last != nil {
-			f.plan.Streams = append(f.plan.Streams, flow.OutputStream)
-		} else if tail.Strays > 0 {
-			f.keep(flow.OutputStream, "the service wrote none of its events")
-		}
-		if f.starts.HasOwn(flow) {
-			f.plan.Starts = append(f.plan.Starts, flow)
-		}
+		f.takeOutputs(flow, tails[i])
 	}
 	return nil
+}
+
+func (f *finder) takeOutputs(flow pipe.Flow, tail output.Tail) {
+	stream := flow.OutputStream
+	switch {
+	case tail.Last != nil && tail.Last.Node != flow.Routes.Node():
+		f.keep(stream, fmt.Sprintf("it holds the outputs of node %q", tail.Last.Node))
+		return
+	case tail.Last != nil && tail.Strays > 0:
+		f.keep(stream, "another program has written to it since the last output")
+	case tail.Last != nil:
+		f.plan.Streams = append(f.plan.Streams, stream)
+	case tail.Strays > 0:
+		f.keep(stream, "the service wrote none of its events")
+	}
+	if !f.starts.HasOwn(flow) {
+		return
+	}
+	// A start point names only its stream. With no output there, only the checkpoints say whose it is.
+	if tail.Last == nil && f.isAnotherNodes(stream) {
+		f.keep("start point of "+stream, "another node's checkpoints name that stream")
+		return
+	}
+	f.plan.Starts = append(f.plan.Starts, flow)
+}
+
+// isAnotherNodes reports whether the checkpoints of a node that stays name the output stream.
+func (f *finder) isAnotherNodes(stream string) bool {
+	for node, streams := range f.survey.outputs {
+		if streams[stream] && !f.nodes[node] {
+			return true
+		}
+	}
+	return false
 }
 
 // possibleFlows has one for each stream that a node may have written outputs to.

@@ -31,7 +31,7 @@ type Plan struct {
 	Kept []Kept
 }
 
-// Kept is a stream or a projection that stays.
+// Kept is a stream, a projection or a start point that stays.
 type Kept struct{ Name, Why string }
 
 // Size counts the things that the plan removes.

@@ -177,3 +177,40 @@ func TestAFleetsJunctionGoesWithItsLastNode(t *testing.T) {
 	assert.ElementsMatch(t, upstream, w.contents())
 	assert.False(t, w.hasStart(all))
 }
+
+func TestAnOutputStreamThatAnotherProgramHasTakenBackStays(t *testing.T) {
+	const flow = "node=a output-stream=signals"
+	w := newWorld(t)
+	w.serve(flow, "a")
+	w.append("signals", "Tensed")
+
+	plan := w.purge(flow)
+	assert.True(t, w.has("signals"))
+	require.Len(t, plan.Kept, 1)
+	assert.Equal(t, "signals", plan.Kept[0].Name)
+}
+
+func TestTheStartPointOfAllNodesOutlivesAPurgeOfSome(t *testing.T) {
+	const all = "all-nodes=true"
+	w := newWorld(t)
+	_, _, err := w.fleet(all).PrepareJunction(t.Context(), w.log, pipe.StartAt{Now: true})
+	require.NoError(t, err)
+	for _, some := range []string{"node=a node=b", all + " shard=0/2"} {
+		w.purge(some)
+		assert.True(t, w.hasStart(all), some)
+	}
+	w.purge(all)
+	assert.False(t, w.hasStart(all))
+}
+
+func TestAnotherNodesStartPointStaysThoughItsOutputsAreGone(t *testing.T) {
+	const other = "node=b output-stream=shared"
+	w := newWorld(t)
+	w.serve(other, "b")
+	require.NoError(t, w.log.Delete(t.Context(), "shared"))
+
+	w.purge("node=a output-stream=shared")
+	assert.True(t, w.hasStart(other))
+	w.purge(other)
+	assert.False(t, w.hasStart(other))
+}

@@ -81,8 +81,9 @@ func (s survey) take(record eventlog.Record) {
 	if !isCheckpoint {
 		return
 	}
-	if node := checkpointOwner(record.Stream); node != "" {
-		s.addOutput(node, roster.OutputStream)
+	owner := checkpointOwner(record.Stream)
+	if owner != "" && roster.OutputStream != "" {
+		s.addOutput(owner, roster.OutputStream)
 	}
 	if !strings.HasPrefix(record.Stream, pipe.FleetCheckpointPrefix) {
 		return
