@@ -216,5 +216,5 @@ func (l *loader) faultAt(key, source, format string, args ...any) {
 	if source != "" {
 		key += " (" + source + ")"
 	}
-	l.faults = append(l.faults, key+": "+fmt.Sprintf(format, args...))
+	l.faults = append(l.faults, withoutPasswords(key+": "+fmt.Sprintf(format, args...)))
 }

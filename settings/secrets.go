@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,6 +23,13 @@ const maxFileSize = 1 << 20
 
 // hidden is shown in place of a secret.
 const hidden = "(hidden)"
+
+var urlPassword = regexp.MustCompile(`(://[^\s:/]*:)\S*@`)
+
+// withoutPasswords is for a message that quotes a value, which may be a connection string in the wrong place.
+func withoutPasswords(message string) string {
+	return urlPassword.ReplaceAllString(message, "${1}"+hidden+"@")
+}
 
 // readFile reads a file that a setting names. Its errors are to follow a name for the file.
 // They leave out the path, which may be the secret itself, given by mistake.

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/settings"
 )
 
 func TestThePasswordFileIsReadAtEachConnection(t *testing.T) {
@@ -39,4 +40,15 @@ func TestThePasswordFileIsReadAtEachConnection(t *testing.T) {
 	require.NoError(t, os.Remove("secret"))
 	_, err = s.Store.Dial(t.Context())
 	assert.ErrorContains(t, err, "password-file: the file cannot be read")
+}
+
+func TestAConnectionStringInTheWrongPlaceShowsNoPassword(t *testing.T) {
+	const misplaced = "esdb://admin:hunter2@localhost:2113"
+	use := settings.Use{Takes: settings.All}
+	for _, key := range use.Keys() {
+		_, err := settings.Load(use, map[string][]string{key.Name: {misplaced}}, nil)
+		if err != nil {
+			assert.NotContains(t, err.Error(), "hunter2", key.Name)
+		}
+	}
 }
