@@ -248,6 +248,8 @@ func (r Report) whyNothing() string {
 		return "the outputs have expired or were deleted; try again when the service has written more"
 	case r.Stuck:
 		return "there is no output, as something in transit is never released; `detecting-tension explain` shows what, and `check` tries the settings"
+	case r.Trusted > 0:
+		return "every output was written before --since; give an earlier time"
 	case r.Lag != nil:
 		return "the service has only just begun to write; try again"
 	case !r.Pulled:

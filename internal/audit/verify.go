@@ -108,7 +108,7 @@ func (v *verifier) verifySingle(ctx context.Context, result *Result) error {
 	for i, from := range revisions[:len(revisions)-1] {
 		stretches = append(stretches, v.newStretch(flow, from, revisions[i+1]))
 	}
-	if err := v.survey(ctx, stretches[:1]); err != nil {
+	if err := v.surveyFromFirstLink(ctx, stretches); err != nil {
 		return err
 	}
 
@@ -201,6 +201,20 @@ func (v *verifier) verifyFleet(ctx context.Context, result *Result) error {
 	}
 	slices.SortFunc(result.Nodes, func(a, b Report) int { return cmp.Compare(a.Node, b.Node) })
 	return nil
+}
+
+// surveyFromFirstLink is [verifier.survey] for the stretches of one stream, of which the first with a link needs the most.
+// One before it holds only outputs of other routes, or strays. A survey for that one would find no loss, and the rest would pass.
+func (v *verifier) surveyFromFirstLink(ctx context.Context, stretches []*stretch) error {
+	for i, s := range stretches {
+		if err := s.excuse(s.open(ctx)); err != nil {
+			return err
+		}
+		if !s.done {
+			return v.survey(ctx, stretches[i:i+1])
+		}
+	}
+	return v.survey(ctx, nil)
 }
 
 // survey finds out what scavenges have taken from the upstream that the stretches need.

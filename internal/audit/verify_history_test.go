@@ -3,6 +3,7 @@ package audit
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -151,6 +152,7 @@ func TestVerifyFailsIfItComparedNothing(t *testing.T) {
 		w.Play("RP")
 		w.serve(flow)
 		fails(w.Flow(pull, junction.Route{Stream: w.Staging, Type: "Other", Input: input.LocalProposalStaged}), "other routes")
+		assert.Contains(t, w.verifyWith(w.Log, flow, Options{Since: time.Now().Add(time.Hour)}).String(), "nothing was compared: every output was written before --since")
 	})
 }
 
@@ -221,4 +223,21 @@ func TestVerifyPassesACorrectionThatEndedARefusal(t *testing.T) {
 	w.Play("PRP")
 	w.serve(flow)
 	w.expect(w.verify(flow), true, Report{Next: 2, Verified: 2, Correction: correction, Skipped: 1})
+}
+
+func TestVerifyFindsALossAfterOutputsThatItDoesNotCheck(t *testing.T) {
+	w, scavenge := scavengeable(t)
+	flow := w.Flow(pull)
+	w.Play("SRP")
+	w.serve(w.Flow(pull, junction.Route{Stream: w.Staging, Type: "Other", Input: input.LocalProposalStaged}))
+	w.Play("SRP")
+	w.serve(flow)
+	w.Play("PPP")
+	require.NoError(t, w.Log.Tombstone(t.Context(), strings.TrimSuffix(w.Consensus, "*")+"block_2"))
+	w.Play("SRP")
+	scavenge()
+	w.forge(flow, w.owed(flow)[2:], nil)
+	// Cut after each output, the first stretch holds only that of the other routes, and needs no upstream.
+	assert.False(t, w.verifyWith(w.Log, flow, Options{stretch: 1}).OK())
+	w.expect(w.verify(flow), false, Report{Next: 3, Verified: 1, OtherRoutes: 1, Scavenged: 1, GoOnFrom: 3})
 }
