@@ -1,7 +1,6 @@
 package settings
 
 import (
-	"math"
 	"slices"
 	"strings"
 
@@ -110,10 +109,12 @@ func (l *loader) refuseSharedStaging(routes []sourcedRoute, m members) {
 		return route.Input == input.LocalProposalStaged && route.namesNode()
 	}
 	inStream := func(route sourcedRoute) bool { return strings.Contains(route.Stream, placeholder) }
-	key, source := "staging-stream", l.source("staging-stream")
+	key := "staging-stream"
+	source := l.source(key)
 	remedy := "give --staging-stream with {node} in it, such as 'staging-{node}'"
 	if l.routes.source != "" {
-		key, source = l.routes.key, l.routes.source
+		key = l.routes.key
+		source = l.routes.source
 		remedy = `put {node} in the stream of a route whose input is LocalProposalStaged, such as "staging-{node}"`
 	}
 	if !slices.ContainsFunc(routes, namesNode) {
@@ -140,6 +141,3 @@ func (l *loader) start(m members) pipe.StartAt {
 	}
 	return start
 }
-
-// maxCount bounds the numbers of pulls and of events. The server keeps a stream's $maxCount in a signed integer.
-const maxCount = math.MaxInt32

@@ -199,10 +199,14 @@ func (l *loader) choose(first, second string) string {
 	if l.values[first][0].layer == l.values[second][0].layer {
 		l.fault(second, "cannot be used with %s (%s): remove one or the other", first, l.source(first))
 	}
-	winner, loser := first, second
 	if l.values[second][0].layer > l.values[first][0].layer {
-		winner, loser = second, first
+		return l.override(second, first)
 	}
+	return l.override(first, second)
+}
+
+// override empties the loser, and returns the winner.
+func (l *loader) override(winner, loser string) string {
 	l.values[loser] = []value{{source: "overridden by " + l.source(winner)}}
 	return winner
 }

@@ -4,6 +4,7 @@ package settings
 
 import (
 	"log/slog"
+	"math"
 	"net"
 	"slices"
 	"strconv"
@@ -13,6 +14,9 @@ import (
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
+
+// maxCount bounds the numbers of pulls and of events. The server keeps a stream's $maxCount in a signed integer.
+const maxCount = math.MaxInt32
 
 // LogFormat is how log lines are written.
 type LogFormat string
@@ -145,7 +149,8 @@ func (l *loader) lines(masks map[string]string) []Line {
 			continue
 		}
 		for _, v := range l.values[key.Name] {
-			if mask, ok := masks[key.Name]; ok && v.text != "" {
+			mask, isMasked := masks[key.Name]
+			if isMasked && v.text != "" {
 				v.text = mask
 			}
 			lines = append(lines, Line{key.Name, v.text, v.source})

@@ -93,7 +93,8 @@ func isTerminal(w io.Writer) bool {
 var stampedVersion string
 
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && stampedVersion == "" {
+	info, hasInfo := debug.ReadBuildInfo()
+	if hasInfo && stampedVersion == "" {
 		return info.Main.Version
 	}
 	return stampedVersion

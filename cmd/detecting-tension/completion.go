@@ -48,7 +48,8 @@ func completeLine(app *app) {
 	for _, node := range parser.Model.Children {
 		keys := commandAt(node).Uses().Keys()
 		for _, flag := range node.Flags {
-			if i := slices.IndexFunc(keys, func(key settings.Key) bool { return key.Name == flag.Name }); i >= 0 {
+			i := slices.IndexFunc(keys, func(key settings.Key) bool { return key.Name == flag.Name })
+			if i >= 0 {
 				flag.Enum = strings.Join(keys[i].Choices, ",")
 			}
 		}

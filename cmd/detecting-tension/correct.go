@@ -137,12 +137,9 @@ func (c correctCommand) correct(ctx context.Context, app *app, store eventlog.Ap
 	defer cancel()
 	stream := junction.CorrectionsStream(node)
 	if c.InTransit == nil {
-		kind, count := input.LocalProposalAccepted, c.Released
-		if c.Staged != nil {
-			kind, count = input.LocalProposalStaged, c.Staged
-		}
-		err := junction.Correct(ctx, store, node, kind, *count, c.Reason)
-		return fmt.Sprintf("appended %d %s to %s", *count, kind, stream), err
+		kind, count := c.proposals()
+		err := junction.Correct(ctx, store, node, kind, count, c.Reason)
+		return fmt.Sprintf("appended %d %s to %s", count, kind, stream), err
 	}
 
 	correction := input.Correction{InTransit: uint64(*c.InTransit), Reason: c.Reason}
@@ -161,6 +158,14 @@ func (c correctCommand) correct(ctx context.Context, app *app, store eventlog.Ap
 	}
 	err = junction.SetInTransit(ctx, store, node, correction)
 	return fmt.Sprintf("appended %s to %s: %d in transit, for %s", input.InTransitSet, stream, *c.InTransit, scope), err
+}
+
+// proposals is what --staged or --released asks for.
+func (c correctCommand) proposals() (kind input.Kind, count int) {
+	if c.Staged != nil {
+		return input.LocalProposalStaged, *c.Staged
+	}
+	return input.LocalProposalAccepted, *c.Released
 }
 
 func (c correctCommand) withRemedy(err error, node string) error {

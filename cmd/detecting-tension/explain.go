@@ -87,7 +87,7 @@ func (c explainCommand) node(fleet pipe.Fleet) (string, error) {
 	case !fleet.Shard.Holds(c.ID):
 		return "", wrongCallf("node %q is not in --shard %s", c.ID, fleet.Shard)
 	case !fleet.AllNodes && !slices.Contains(named, c.ID):
-		return "", wrongCallf("%q is not among the nodes that --node names; a time goes after --at", strayURL.ReplaceAllString(c.ID, "://..."))
+		return "", wrongCallf("%q is not among the nodes that --node names; a time goes after --at", withoutURL(c.ID))
 	}
 	return c.ID, nil
 }

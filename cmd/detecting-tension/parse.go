@@ -35,15 +35,18 @@ func execute(ctx context.Context, app *app, args, environ []string) int {
 	return app.report(command.Run(ctx, app))
 }
 
-// strayURL is all that may be secret in a message that quotes a misplaced URL.
-var strayURL = regexp.MustCompile(`(?s)://.*`)
+var afterScheme = regexp.MustCompile(`(?s)://.*`)
+
+// withoutURL cuts off all that may be secret in a message that quotes a misplaced URL.
+func withoutURL(message string) string { return afterScheme.ReplaceAllString(message, "://...") }
 
 func explainParseError(err error) error {
 	command := program
-	if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context.Selected() != nil {
+	failure, isParseError := errors.AsType[*kong.ParseError](err)
+	if isParseError && failure.Context.Selected() != nil {
 		command = failure.Context.Selected().FullPath()
 	}
-	return wrongCallf("%s\nSee %s --help.", strayURL.ReplaceAllString(err.Error(), "://..."), command)
+	return wrongCallf("%s\nSee %s --help.", withoutURL(err.Error()), command)
 }
 
 // newParser gives each command a flag for every setting that it takes, and collects their text in flags.

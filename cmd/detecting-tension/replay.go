@@ -81,7 +81,7 @@ func (c replayCommand) replayFile(ctx context.Context, app *app, display *bar.Ba
 	file, err := os.Open(c.File)
 	if err != nil {
 		// A connection string without its flag would show its password.
-		return audit.Summary{}, wrongCallf("%s", strayURL.ReplaceAllString(err.Error(), "://..."))
+		return audit.Summary{}, wrongCallf("%s", withoutURL(err.Error()))
 	}
 	defer file.Close()
 	info, err := file.Stat()

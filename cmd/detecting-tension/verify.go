@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/internal/audit"
-	"github.com/detecting-tension/detecting-tension/internal/audit/bar"
 	"github.com/detecting-tension/detecting-tension/internal/audit/explain"
 	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/settings"
@@ -93,19 +90,9 @@ func (c verifyCommand) brokenOff(ctx context.Context, app *app, result audit.Res
 	if result.IsFleet || len(result.Nodes) == 0 {
 		return err
 	}
-	if report := result.Nodes[0]; report.Next > c.From && report.Difference == nil {
+	report := result.Nodes[0]
+	if report.Next > c.From && report.Difference == nil {
 		fmt.Fprintf(app.stdout, "%s%s, with no difference so far: go on with --from %d\n", report.Tally(), how, report.Next)
 	}
 	return err
-}
-
-// progress shows no bar if stdout is a pipe, whose reader would print across it.
-func (a *app) progress(title string) *bar.Bar {
-	terminal := io.Discard
-	if file, ok := a.stdout.(*os.File); ok && isTerminal(a.stderr) {
-		if info, err := file.Stat(); err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) == 0 {
-			terminal = a.stderr
-		}
-	}
-	return bar.Start(title, terminal, a.stdout)
 }

@@ -36,7 +36,7 @@ func Newest(ctx context.Context, log eventlog.AllReader) (eventlog.Record, error
 }
 
 // Count writes a number with its noun.
-func Count(n uint64, noun string) string {
+func Count[N int | int64 | uint64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}

@@ -83,6 +83,8 @@ type replayer struct {
 	seen    *survey.Survey
 	lines   bytes.Buffer
 	out     io.Writer
+	// inputs is kept from one record to the next, which saves an allocation for each.
+	inputs []input.Input
 }
 
 func newReplayer(flow pipe.Flow, out io.Writer) *replayer {
@@ -112,21 +114,23 @@ func (r *replayer) take(record *eventlog.Record) {
 	if r.summary.Events <= survey.Events {
 		r.seen.Add(*record)
 	}
-	in, routed := r.routes.MatchOne(*record)
-	if !routed {
+	r.inputs = r.routes.Match(r.inputs[:0], *record)
+	if len(r.inputs) == 0 {
 		return
 	}
+	in := &r.inputs[0] // One node's routes give no more.
 	count := r.fold.Count()
-	stagedBefore, releasedBefore := count.Staged, count.Released
-	outcome, _ := r.fold.Apply(&in)
+	stagedBefore := count.Staged
+	releasedBefore := count.Released
+	outcome, _ := r.fold.Apply(in)
 	if in.Kind != input.InTransitSet {
 		r.summary.Staged += count.Staged - stagedBefore - outcome.Forgiven
 		r.summary.Released += count.Released - releasedBefore - outcome.WrittenOff
 	}
-	r.tally(&in, outcome)
+	r.tally(in, outcome)
 	if outcome.Tensed {
 		r.summary.Outputs++
-		r.lines.Write(r.fold.Output(&in, outcome).Body())
+		r.lines.Write(r.fold.Output(in, outcome).Body())
 		r.lines.WriteByte('\n')
 	}
 }

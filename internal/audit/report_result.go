@@ -89,7 +89,7 @@ func (r Result) fleetFindings() string {
 			fmt.Fprintf(&text, "%s: %s\n", Printable(node.Node), node.finding(past))
 		}
 		if alike > nodesShown {
-			fmt.Fprintf(&text, "... and %s like that\n", Count(uint64(alike-nodesShown), "more node"))
+			fmt.Fprintf(&text, "... and %s like that\n", Count(alike-nodesShown, "more node"))
 		}
 		failing = failing[alike:]
 	}
@@ -99,10 +99,10 @@ func (r Result) fleetFindings() string {
 func (r Result) fleetTally() string {
 	var text strings.Builder
 	total := r.total()
-	fmt.Fprintf(&text, "%s: %s verified\n%s", Count(uint64(len(r.Nodes)), "node"), Count(total.Verified, "output"), total.counts())
+	fmt.Fprintf(&text, "%s: %s verified\n%s", Count(len(r.Nodes), "node"), Count(total.Verified, "output"), total.counts())
 	remark := func(what string, test func(Report) bool) {
 		if nodes := r.having(test); len(nodes) > 0 {
-			fmt.Fprintf(&text, "  %s %s: %s\n", Count(uint64(len(nodes)), "node"), what, names(nodes))
+			fmt.Fprintf(&text, "  %s %s: %s\n", Count(len(nodes), "node"), what, names(nodes))
 		}
 	}
 	remark("with no output to check, and none owed", func(node Report) bool { return node.verdict() == owesNothing })
@@ -120,7 +120,7 @@ func (r Result) fleetVerdict() string {
 	failing := len(r.failing())
 	switch {
 	case failing > 0:
-		return fmt.Sprintf("failed: %d of %s\n", failing, Count(uint64(len(r.Nodes)), "node"))
+		return fmt.Sprintf("failed: %d of %s\n", failing, Count(len(r.Nodes), "node"))
 	case len(r.Nodes) == 0:
 		return "nothing was compared: no node has turned up; `detecting-tension check` tries the settings\n"
 	case !r.OK():

@@ -38,7 +38,8 @@ func (s *stretch) beginEnd(ctx context.Context) error {
 		s.beginAtCheckpoint()
 		return nil
 	}
-	if checkpoint, found := s.checkpoint(); found && s.takenOver.After(checkpoint.Floor) {
+	checkpoint, found := s.checkpoint()
+	if found && s.takenOver.After(checkpoint.Floor) {
 		s.takenOver = checkpoint.Floor // Later strays came when the service had begun.
 	}
 	s.fold(s.versions.Own(), nil)

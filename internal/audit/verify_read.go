@@ -74,13 +74,13 @@ func (r reading) give(ctx context.Context, inputs []input.Input) error {
 // its own from that event passes over it, as it does over any that it has had.
 func (r reading) giveAll(ctx context.Context, inputs []input.Input) error {
 	// One pull may tense thousands of nodes, and each would then wait for its next page in turn.
-	var hungry []*stretch
+	var needingPage []*stretch
 	for _, s := range r.stretches {
 		if s.isReading() && s.outputs.NeedsPage() {
-			hungry = append(hungry, s)
+			needingPage = append(needingPage, s)
 		}
 	}
-	if err := eachStretch(ctx, hungry, func(ctx context.Context, s *stretch) error { return s.fill(ctx) }); err != nil {
+	if err := eachStretch(ctx, needingPage, func(ctx context.Context, s *stretch) error { return s.fill(ctx) }); err != nil {
 		return err
 	}
 	for _, s := range r.stretches {
@@ -108,8 +108,7 @@ func newCensus(v *verifier) *census {
 		c.add(node)
 	}
 	for node, checkpoints := range v.checkpoints {
-		hasBegun := slices.ContainsFunc(checkpoints, func(checkpoint pipe.Checkpoint) bool { return !checkpoint.Dormant })
-		if v.fleet.AllNodes && node != "" && hasBegun {
+		if v.fleet.AllNodes && slices.ContainsFunc(checkpoints, pipe.Checkpoint.IsServed) {
 			c.add(node)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/internal/audit"
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
@@ -26,9 +27,9 @@ type Grade string
 
 // A note is worth reading, but would not keep the service from its work.
 const (
-	Passed Grade = "ok"
-	Noted  Grade = "note"
-	Failed Grade = "FAIL"
+	gradePassed Grade = "ok"
+	gradeNoted  Grade = "note"
+	gradeFailed Grade = "FAIL"
 )
 
 // Step is one line of a check. One that continues the line before has only a Detail.
@@ -74,7 +75,7 @@ type checker struct {
 func Run(ctx context.Context, config Config, tell func(Step)) bool {
 	c := &checker{config: config}
 	c.tell = func(step Step) {
-		c.failed = c.failed || step.Grade == Failed
+		c.failed = c.failed || step.Grade == gradeFailed
 		if ctx.Err() == nil {
 			tell(step)
 		}
@@ -109,32 +110,32 @@ func (c *checker) try(ctx context.Context, subject string, step func(context.Con
 	return true
 }
 
-func (c *checker) fail(subject string, err error) { c.tell(stepf(Failed, subject, "%v", err)) }
+func (c *checker) fail(subject string, err error) { c.tell(stepf(gradeFailed, subject, "%v", err)) }
 
 func (c *checker) connect(ctx context.Context) (_ Grade, _ string, err error) {
 	c.log, err = c.config.Dial(ctx)
-	return Passed, "the store answers", err
+	return gradePassed, "the store answers", err
 }
 
 func (c *checker) openUpstream(ctx context.Context) (_ Grade, _ string, err error) {
 	flow := c.config.Fleet.Flow
 	c.source, err = junction.New(flow.Routes, c.config.Junction, flow.Projection(), func(junction.Report) {}).Open(ctx, c.log)
 	if err != nil {
-		return Failed, "", err
+		return gradeFailed, "", err
 	}
 	if c.source.ReadsAll() {
-		return Passed, "this account may read $all", nil
+		return gradePassed, "this account may read $all", nil
 	}
-	return Noted, "this account may not read $all, so the service goes without the guard, failover and true lag, and only the streams that a route names in full are tried here", nil
+	return gradeNoted, "this account may not read $all, so the service goes without the guard, failover and true lag, and only the streams that a route names in full are tried here", nil
 }
 
 func (c *checker) checkCheckpoints(ctx context.Context) (Grade, string, error) {
 	stream := c.config.Fleet.CheckpointStream()
 	_, err := c.log.Next(ctx, stream)
 	if errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned) {
-		return Noted, fmt.Sprintf("%q cannot be written, so a restart reads on from the last output: %v", stream, err), nil
+		return gradeNoted, fmt.Sprintf("%q cannot be written, so a restart reads on from the last output: %v", stream, err), nil
 	}
-	return Passed, fmt.Sprintf("%q can be written", stream), err
+	return gradePassed, fmt.Sprintf("%q can be written", stream), err
 }
 
 func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
@@ -146,16 +147,16 @@ func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
 		c.fail("routes", err)
 		return
 	}
-	c.tell(stepf(Passed, "routes", "matches among %s:", counted(seen.Events, "recent event")))
+	c.tell(stepf(gradePassed, "routes", "matches among %s:", audit.Count(seen.Events, "recent event")))
 	for _, route := range seen.Routes {
 		c.tell(stepf("", "", "%6d  %s", route.Matched, describe(route.Entry)))
 	}
 
 	hints := seen.Hints(counts)
 	for _, hint := range hints {
-		grade := Noted
+		grade := gradeNoted
 		if hint.Likely {
-			grade = Failed
+			grade = gradeFailed
 		}
 		c.tell(stepf(grade, "hint", "%v", hint.Problem))
 	}
@@ -163,7 +164,7 @@ func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
 		c.tell(Step{Detail: "these lines of the settings file would take those events:", Settings: routes})
 	}
 	if !c.failed && !counts.Pulled && !seen.Matched(input.ConsensusReached) {
-		c.tell(stepf(Noted, "hint", "no pull has been seen yet, so nothing shows that the routes are right; check again once upstream has events"))
+		c.tell(stepf(gradeNoted, "hint", "no pull has been seen yet, so nothing shows that the routes are right; check again once upstream has events"))
 	}
 }
 
@@ -179,12 +180,4 @@ func describe(entry junction.Entry) string {
 		text += fmt.Sprintf(" where %s is %q", condition.Path, condition.Equals)
 	}
 	return text
-}
-
-// counted writes a number with its noun.
-func counted[N int | uint64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

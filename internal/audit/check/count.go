@@ -3,6 +3,8 @@ package check
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -31,11 +33,8 @@ type counter struct {
 
 func count(ctx context.Context, r *roster, source *junction.Source, timeout time.Duration) (*counter, error) {
 	c := &counter{roster: r, awake: map[*node]bool{}}
-	for _, n := range r.nodes {
+	for _, n := range c.concerned("") {
 		c.wake(n)
-	}
-	if r.template != nil {
-		c.wake(r.template)
 	}
 	var hindmost *pipe.State
 	for n := range c.awake {
@@ -75,7 +74,7 @@ func (c *counter) wake(n *node) {
 func (c *counter) take(ctx context.Context, step *junction.Step) error {
 	for _, loss := range step.Losses {
 		for _, n := range c.concerned(loss.Node) {
-			if err := n.unlessRefusal(c.suffer(ctx, n, loss)); err != nil {
+			if err := n.unlessRefusal(c.meetLoss(ctx, n, loss)); err != nil {
 				return err
 			}
 		}
@@ -103,10 +102,7 @@ func (c *counter) concerned(id string) []*node {
 		}
 		return nil
 	}
-	var nodes []*node
-	for _, n := range r.nodes {
-		nodes = append(nodes, n)
-	}
+	nodes := slices.Collect(maps.Values(r.nodes))
 	if r.template != nil {
 		nodes = append(nodes, r.template)
 	}
@@ -126,7 +122,8 @@ func (c *counter) nodeFor(id string) *node {
 		return nil
 	}
 	state := r.template.fold.State()
-	if start := r.starts.Of(flow); start.InTransit != nil && start.Event.After(state.Cursor.Position) {
+	start := r.starts.Of(flow)
+	if start.InTransit != nil && start.Event.After(state.Cursor.Position) {
 		state = start.State()
 	}
 	n = &node{flow: flow, fold: flow.Fold(state), isNew: r.template.isNew, lacksHistory: r.template.lacksHistory}
@@ -135,8 +132,8 @@ func (c *counter) nodeFor(id string) *node {
 	return n
 }
 
-// suffer does as the service does with a loss: it goes on from later saved state or a correction, or refuses.
-func (c *counter) suffer(ctx context.Context, n *node, loss junction.Loss) error {
+// meetLoss does as the service does with a loss: it goes on from later saved state or a correction, or refuses.
+func (c *counter) meetLoss(ctx context.Context, n *node, loss junction.Loss) error {
 	if n.fold == nil || !loss.Before.After(n.fold.State().Cursor.Position) {
 		return nil
 	}

@@ -16,24 +16,24 @@ import (
 func (c *checker) checkProjection(ctx context.Context) (Grade, string, error) {
 	finding, err := c.config.Fleet.Flow.Projection().Inspect(ctx, c.log)
 	if err != nil {
-		return Failed, "", err
+		return gradeFailed, "", err
 	}
 	if finding.Running() {
-		return Passed, fmt.Sprintf("%q is running", finding.Name), nil
+		return gradePassed, fmt.Sprintf("%q is running", finding.Name), nil
 	}
 	// One that is enabled and yet stopped is on a server that starts only its system projections.
 	canBeStarted := finding.Missing() || finding.Stopped() && !strings.Contains(finding.Status, "Enabled")
 	if !canBeStarted {
-		return Failed, "", finding.Trouble()
+		return gradeFailed, "", finding.Trouble()
 	}
 	mayManage, err := c.mayManageProjections(ctx)
 	if err != nil {
-		return Failed, "", err
+		return gradeFailed, "", err
 	}
 	if !mayManage {
-		return Failed, "", finding.Trouble()
+		return gradeFailed, "", finding.Trouble()
 	}
-	return Passed, fmt.Sprintf("the server has projections, and the service will start %q", finding.Name), nil
+	return gradePassed, fmt.Sprintf("the server has projections, and the service will start %q", finding.Name), nil
 }
 
 // mayManageProjections removes a projection that does not exist. The server lets the same
@@ -86,5 +86,5 @@ func (c *checker) checkLeftovers(ctx context.Context) {
 }
 
 func (c *checker) noteLeftover(projection eventlog.Projection, text string) {
-	c.tell(stepf(Noted, "leftover", "projection %q (%s), %s", projection.Name, strings.ToLower(projection.Status), text))
+	c.tell(stepf(gradeNoted, "leftover", "projection %q (%s), %s", projection.Name, strings.ToLower(projection.Status), text))
 }

@@ -99,10 +99,9 @@ func readRoster(ctx context.Context, log eventlog.Log, config Config) (*roster, 
 func (r *roster) fromCheckpoints(flow pipe.Flow) *node {
 	saved := r.checkpoints[flow.Routes.Node()]
 	start := r.starts.Of(flow)
-	hasBegun := func(checkpoint pipe.Checkpoint) bool { return !checkpoint.Dormant }
 	n := &node{
 		flow:  flow,
-		begun: !r.fleet.AllNodes || slices.ContainsFunc(saved, hasBegun),
+		begun: !r.fleet.AllNodes || slices.ContainsFunc(saved, pipe.Checkpoint.IsServed),
 		isNew: len(saved) == 0 && start == pipe.Start{},
 	}
 	state := start.State()

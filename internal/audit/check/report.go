@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/detecting-tension/detecting-tension/internal/audit"
 	"github.com/detecting-tension/detecting-tension/internal/audit/survey"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/pipe"
@@ -74,7 +75,7 @@ func (c *checker) tellNode(n *node, progress *counter) {
 	isAboutCount := func(step Step) bool { return step.Subject == "count" }
 	if n.fold != nil && progress.caughtUp && !slices.ContainsFunc(findings, isAboutCount) {
 		count := n.fold.Count()
-		step := stepf(Passed, "count", "%d staged, %d released, %d in transit", count.Staged, count.Released, count.InTransit())
+		step := stepf(gradePassed, "count", "%d staged, %d released, %d in transit", count.Staged, count.Released, count.InTransit())
 		if !c.source.ReadsAll() {
 			step.Detail += ", as far as the projection has emitted"
 		}
@@ -87,27 +88,27 @@ func (n *node) outputStep() Step {
 	tail := n.inspection.Tail
 	switch {
 	case tail.Next == 0:
-		return stepf(Passed, "output", "%q is empty, and can be written", stream.Name)
+		return stepf(gradePassed, "output", "%q is empty, and can be written", stream.Name)
 	case tail.Last != nil && tail.Last.Fingerprint != stream.Fingerprint:
-		return stepf(Noted, "output", "%q was last written under other routes or another rule; the service will take it over", stream.Name)
+		return stepf(gradeNoted, "output", "%q was last written under other routes or another rule; the service will take it over", stream.Name)
 	}
-	return stepf(Passed, "output", "%q has had %s, and can be written", stream.Name, counted(tail.Next, "event"))
+	return stepf(gradePassed, "output", "%q has had %s, and can be written", stream.Name, audit.Count(tail.Next, "event"))
 }
 
 // findings are the node's failures and notes.
 func (n *node) findings(progress *counter) []Step {
 	if n.refusal != nil {
-		return []Step{stepf(Failed, "output", "%v", n.refusal)}
+		return []Step{stepf(gradeFailed, "output", "%v", n.refusal)}
 	}
 	var steps []Step
 	for _, notice := range n.notices {
-		step := stepf(Noted, "output", "%v", notice.Problem)
+		step := stepf(gradeNoted, "output", "%v", notice.Problem)
 		if !slices.Contains(steps, step) {
 			steps = append(steps, step)
 		}
 	}
 	if n.lacksHistory {
-		steps = append(steps, stepf(Noted, "count", "the count may be wrong, since upstream has been scavenged; if it differs from the producer's, run `%s`",
+		steps = append(steps, stepf(gradeNoted, "count", "the count may be wrong, since upstream has been scavenged; if it differs from the producer's, run `%s`",
 			pipe.CorrectCommand(n.flow.Routes.Node(), n.flow.OutputStream, "--in-transit N")))
 	}
 	// A count that was left in the middle of the history says nothing of the present.
@@ -121,52 +122,52 @@ func (n *node) findings(progress *counter) []Step {
 	case notice.Kind == "":
 		return steps
 	case count.Stuck && n.flow.LostAfter > 0:
-		return append(steps, stepf(Noted, "count", "%s; --lost-after %d will write that off", notice.Cause, n.flow.LostAfter))
+		return append(steps, stepf(gradeNoted, "count", "%s; --lost-after %d will write that off", notice.Cause, n.flow.LostAfter))
 	case count.Stuck:
-		return append(steps, stepf(Failed, "count", "%s; %s", notice.Cause, notice.Remedy))
+		return append(steps, stepf(gradeFailed, "count", "%s; %s", notice.Cause, notice.Remedy))
 	}
-	return append(steps, stepf(Noted, "count", "%s; %s", notice.Cause, notice.Remedy))
+	return append(steps, stepf(gradeNoted, "count", "%s; %s", notice.Cause, notice.Remedy))
 }
 
 func (c *checker) tellFleet(r *roster, nodes []*node, progress *counter) {
 	byGrade := map[Grade][]Step{}
-	failing, idle := 0, 0
+	var failing, idle int
 	for _, n := range nodes {
-		failuresBefore := len(byGrade[Failed])
+		failuresBefore := len(byGrade[gradeFailed])
 		for _, step := range n.findings(progress) {
 			step.Detail = fmt.Sprintf("node %q: %s", n.flow.Routes.Node(), step.Detail)
 			byGrade[step.Grade] = append(byGrade[step.Grade], step)
 		}
-		if len(byGrade[Failed]) > failuresBefore {
+		if len(byGrade[gradeFailed]) > failuresBefore {
 			failing++
 		}
 		if n.fold != nil && n.fold.Count().Staged == 0 {
 			idle++
 		}
 	}
-	c.tellSome(byGrade[Failed], "failure")
+	c.tellSome(byGrade[gradeFailed], "failure")
 	if len(nodes) > pipe.MaxNodes {
-		c.tell(stepf(Failed, "nodes", "more than %d nodes have turned up, and the later ones would not be served; split the fleet with --shard", pipe.MaxNodes))
+		c.tell(stepf(gradeFailed, "nodes", "more than %d nodes have turned up, and the later ones would not be served; split the fleet with --shard", pipe.MaxNodes))
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.unusable)) {
-		c.tell(stepf(Noted, "nodes", "a node is not served: %v; rename its streams, or narrow the route", r.unusable[id]))
+		c.tell(stepf(gradeNoted, "nodes", "a node is not served: %v; rename its streams, or narrow the route", r.unusable[id]))
 	}
-	c.tellSome(byGrade[Noted], "note")
+	c.tellSome(byGrade[gradeNoted], "note")
 
 	switch {
 	case failing > 0:
-		c.tell(stepf(Failed, "nodes", "%d of %s would be parked or stuck", failing, counted(len(nodes), "node")))
+		c.tell(stepf(gradeFailed, "nodes", "%d of %s would be parked or stuck", failing, audit.Count(len(nodes), "node")))
 	case len(nodes) == 0 && r.template != nil && !progress.read:
-		c.tell(stepf(Noted, "nodes", "with --in-transit the history is not read, so a node turns up at its next event"))
+		c.tell(stepf(gradeNoted, "nodes", "with --in-transit the history is not read, so a node turns up at its next event"))
 	case len(nodes) == 0:
-		c.tell(stepf(Noted, "nodes", "no node has been found"))
+		c.tell(stepf(gradeNoted, "nodes", "no node has been found"))
 	case idle > 0 && progress.caughtUp:
-		c.tell(stepf(Noted, "nodes", "%s can go on, but %d of them staged nothing so far; if they are not new, check their ids", counted(len(nodes), "node"), idle))
+		c.tell(stepf(gradeNoted, "nodes", "%s can go on, but %d of them staged nothing so far; if they are not new, check their ids", audit.Count(len(nodes), "node"), idle))
 	default:
-		c.tell(stepf(Passed, "nodes", "%s can go on", counted(len(nodes), "node")))
+		c.tell(stepf(gradePassed, "nodes", "%s can go on", audit.Count(len(nodes), "node")))
 	}
 	if len(nodes) > r.inspected {
-		c.tell(stepf(Noted, "nodes", "the output streams of only %d nodes were read, so another's may still be refused; check a node with --node, or a part with --shard", r.inspected))
+		c.tell(stepf(gradeNoted, "nodes", "the output streams of only %d nodes were read, so another's may still be refused; check a node with --node, or a part with --shard", r.inspected))
 	}
 }
 
@@ -175,18 +176,18 @@ func (c *checker) tellSome(steps []Step, noun string) {
 		c.tell(step)
 	}
 	if len(steps) > listedNodes {
-		c.tell(stepf("", "", "and %s", counted(len(steps)-listedNodes, "more "+noun)))
+		c.tell(stepf("", "", "and %s", audit.Count(len(steps)-listedNodes, "more "+noun)))
 	}
 }
 
 // tellHistory says how far the count has come, and what a first start would make of the past.
 func (c *checker) tellHistory(ctx context.Context, r *roster, nodes []*node, progress *counter) {
 	if progress.unreadable > 0 {
-		c.tell(stepf(Noted, "count", "%s not counted, the first being %s: a route tests a body that is not a JSON object",
-			counted(progress.unreadable, "event"), progress.firstUnreadable))
+		c.tell(stepf(gradeNoted, "count", "%s not counted, the first being %s: a route tests a body that is not a JSON object",
+			audit.Count(progress.unreadable, "event"), progress.firstUnreadable))
 	}
 	if progress.read && !progress.caughtUp {
-		c.tell(stepf(Noted, "count", "upstream was not read to its end within %s, so a stuck count, a loss or a node may have been missed; to read on, raise --count-for", c.config.CountFor))
+		c.tell(stepf(gradeNoted, "count", "upstream was not read to its end within %s, so a stuck count, a loss or a node may have been missed; to read on, raise --count-for", c.config.CountFor))
 	}
 
 	isNew := r.template != nil && r.template.isNew
@@ -203,10 +204,10 @@ func (c *checker) tellHistory(ctx context.Context, r *roster, nodes []*node, pro
 	case r.start.Now:
 		c.try(ctx, "start", func(ctx context.Context) (Grade, string, error) {
 			err := r.mayWrite(ctx, pipe.StartsStream)
-			return Passed, "there is no saved state, so the service will store its start point, and write no output for the past", err
+			return gradePassed, "there is no saved state, so the service will store its start point, and write no output for the past", err
 		})
 	case !progress.caughtUp && progress.read, staleOutputs >= longHistory:
-		c.tell(stepf(Noted, "start", "the history is long and there is no saved state, so the service would read it all and write every output that it owes; "+
+		c.tell(stepf(gradeNoted, "start", "the history is long and there is no saved state, so the service would read it all and write every output that it owes; "+
 			"to write none for the past use --start now, and to read none of it add --in-transit N"))
 	}
 }

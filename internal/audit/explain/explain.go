@@ -269,7 +269,8 @@ func (e *explainer) read(ctx context.Context) (goesBack bool, err error) {
 		if len(inputs) > 0 && inputs[0].Owner == e.stream.Node {
 			e.dormant = false
 		}
-		if in := link.For(e.stream.Node, inputs); in != nil && in.Kind != input.Unrouted {
+		in := link.For(e.stream.Node, inputs)
+		if in != nil && in.Kind != input.Unrouted {
 			e.take(in, record)
 		}
 		if e.within == MaxInputs {
@@ -310,7 +311,8 @@ func (e *explainer) take(in *input.Input, record eventlog.Record) {
 }
 
 func (e *explainer) note(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(e.answer.Notes, note) {
+	note := fmt.Sprintf(format, args...)
+	if !slices.Contains(e.answer.Notes, note) {
 		e.answer.Notes = append(e.answer.Notes, note)
 	}
 }

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -191,12 +192,7 @@ func (e *explainer) isCheckpointed(cause eventlog.Position) bool {
 }
 
 func (e *explainer) hasCheckpoint(test func(pipe.Checkpoint) bool) bool {
-	for _, checkpoint := range e.checkpoints {
-		if checkpoint.Fingerprint == e.stream.Fingerprint && test(checkpoint) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(e.checkpoints, func(c pipe.Checkpoint) bool { return c.Fingerprint == e.stream.Fingerprint && test(c) })
 }
 
 func (e *explainer) whyUnexplained() string {
@@ -217,7 +213,7 @@ func (e *explainer) whyNotTensed(outcome statemachine.Outcome) (Verdict, string)
 		return InDebt, "not tensed: more was released than staged, and --rule eager waits for exactly nothing in transit"
 	}
 
-	why := fmt.Sprintf("not tensed: %s in transit", audit.Count(uint64(inTransit), "proposal"))
+	why := fmt.Sprintf("not tensed: %s in transit", audit.Count(inTransit, "proposal"))
 	if keys := count.Keys(keysListed); len(keys) > 0 {
 		why += " (" + keysText(keys, int(inTransit)) + ")"
 	}

@@ -68,7 +68,7 @@ func joinTimes(fromText, toText string, now time.Time) (Span, error) {
 		return Span{}, err
 	}
 	reference := now
-	if isOnlyClock.MatchString(toText) {
+	if onlyClock.MatchString(toText) {
 		reference = from.AddDate(0, 0, 1).Add(-time.Nanosecond)
 	}
 	to, err = ParseTime(toText, reference.In(from.Location()))
@@ -81,7 +81,7 @@ func joinTimes(fromText, toText string, now time.Time) (Span, error) {
 	return Span{From: Moment{Time: from}, To: Moment{Time: to}}, nil
 }
 
-var isOnlyClock = regexp.MustCompile(`^` + clock.String() + `(?: ?(?:z|utc|gmt)?(?:[+-][\d:]+)?| [a-z]+/\S+)$`)
+var onlyClock = regexp.MustCompile(`^` + clock.String() + `(?: ?(?:z|utc|gmt)?(?:[+-][\d:]+)?| [a-z]+/\S+)$`)
 
 func parseMoment(text string, now time.Time) (Moment, error) {
 	if match := eventName.FindStringSubmatch(text); match != nil {

@@ -61,8 +61,9 @@ func (e Explanation) table() string {
 			fmt.Fprintln(table, ">\t\t\t\t\t")
 		}
 		isMarked = isMarked || line.Place != Before
-		if today := line.Time.Format(time.DateOnly + " -07:00"); today != date {
-			date = today
+		lineDate := line.Time.Format(time.DateOnly + " -07:00")
+		if lineDate != date {
+			date = lineDate
 			fmt.Fprintf(table, "\t%s\tinput\tin transit\tevent\t\n", date)
 		}
 		if line.CountedUnder != settings {

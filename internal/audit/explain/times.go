@@ -100,10 +100,7 @@ var errNoTime = errors.New("is not a time: " + timeExamples)
 
 // parseCalendar reads a date, a time of day and a zone, of which the first two may come in either order.
 func parseCalendar(text string, now time.Time) (time.Time, error) {
-	dateText, clockText, rest := text, "", ""
-	if match := clock.FindStringSubmatchIndex(text); match != nil {
-		dateText, clockText, rest = text[:match[0]], text[match[2]:match[3]], text[match[1]:]
-	}
+	dateText, clockText, rest := cutClock(text)
 	dateText, zone, err := takeZone(dateText, rest, now)
 	if err != nil {
 		return time.Time{}, err
@@ -122,6 +119,15 @@ func parseCalendar(text string, now time.Time) (time.Time, error) {
 		wall = wall.Add(-day)
 	}
 	return inZone(wall, zone)
+}
+
+// cutClock cuts the text round its time of day. With none, all of it is before.
+func cutClock(text string) (before, clockText, after string) {
+	match := clock.FindStringSubmatchIndex(text)
+	if match == nil {
+		return text, "", ""
+	}
+	return text[:match[0]], text[match[2]:match[3]], text[match[1]:]
 }
 
 // takeZone finds the zone among the words after the time of day. The other words are part of the date.
@@ -206,7 +212,8 @@ func parseDate(text string, now time.Time) (time.Time, error) {
 	}
 	for back := range 7 {
 		date := today.AddDate(0, 0, -back)
-		if weekday := strings.ToLower(date.Weekday().String()); text == weekday || text == weekday[:3] {
+		weekday := strings.ToLower(date.Weekday().String())
+		if text == weekday || text == weekday[:3] {
 			return date, nil
 		}
 	}

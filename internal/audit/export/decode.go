@@ -272,7 +272,8 @@ func (d *decoder) invalid(err error) error {
 
 // noObject describes what stands where a record should begin. err is from reading it.
 func (d *decoder) noObject(err error) error {
-	if _, syntax := errors.AsType[*jsontext.SyntacticError](err); err != nil && !syntax {
+	_, isSyntax := errors.AsType[*jsontext.SyntacticError](err)
+	if err != nil && !isSyntax {
 		return d.invalid(err)
 	}
 	ahead := d.text.ahead.Bytes()

@@ -225,7 +225,8 @@ func mend(entry *junction.Entry, record eventlog.Record, fields []field, node st
 		}
 		mended.Each = fields[inArray].each
 	}
-	if key, ok := locate(fields, entry.Key, "", node); ok && slices.Equal(key.each, mended.Each) {
+	key, hasKey := locate(fields, entry.Key, "", node)
+	if hasKey && slices.Equal(key.each, mended.Each) {
 		mended.Key = key.path
 	}
 	if !hasPaths(&mended, record) {

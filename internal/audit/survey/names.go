@@ -65,7 +65,8 @@ func cutNode(text, node string) (before, after string, found bool) {
 		return "", "", false
 	}
 	for at := strings.LastIndex(text, node); at >= 0; at = strings.LastIndex(text[:at], node) {
-		before, after = text[:at], text[at+len(node):]
+		before = text[:at]
+		after = text[at+len(node):]
 		begins := before == "" || isSeparator(rune(before[len(before)-1]))
 		ends := after == "" || isSeparator(rune(after[0]))
 		if begins && ends {
