@@ -59,6 +59,7 @@ linters:
           list-mode: lax
           deny: *module
           allow:
+            - github.com/detecting-tension/detecting-tension/input
             - github.com/detecting-tension/detecting-tension/eventlog$
         statemachine:
           files: ["${base-path}/statemachine/**", "!$test"]

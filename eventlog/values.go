@@ -38,6 +38,9 @@ func (p Position) Validate() error {
 	return nil
 }
 
+// Earliest is the least position that lies after the start of the log.
+var Earliest = Position{Prepare: 1}
+
 // JustBefore returns a position after which the record at p is the first.
 func (p Position) JustBefore() Position {
 	return Position{Commit: p.Commit, Prepare: max(p.Prepare, 1) - 1}

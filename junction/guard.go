@@ -1,11 +1,8 @@
 package junction
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -19,14 +16,14 @@ const (
 	twinTimeout = 5 * time.Millisecond
 	// twinBuffer is how many of the input stream's events may wait for their upstream event.
 	twinBuffer = 64
-	// serverDepth is how deep JSON may nest before the server takes it for invalid.
-	serverDepth = 64
 )
 
-// guard takes an event's inputs from the input stream, if the projection is
-// healthy and emits them promptly, and only if they are what upstream says.
-// Otherwise it takes them from upstream, so a projection can neither delay nor
-// falsify an output.
+// guard takes an event's inputs from the input stream, if the projection is healthy
+// and emits them within twinTimeout, and only if they are what upstream says. Otherwise
+// it takes them from upstream. So a projection cannot falsify an output, and can hardly delay one.
+//
+// The inputs are the same either way. Reading the copy proves, event by event, that the
+// input stream can be relied on: by accounts without $all, and after a scavenge.
 type guard struct {
 	source *Source
 
@@ -145,44 +142,4 @@ func (g *guard) stopFollowing() {
 	g.follower.Wait()
 	g.twins = nil
 	g.overdue = eventlog.Position{}
-}
-
-// hidden reports an event for which the junction emits nothing. It is marked as JSON.
-// Either its body is empty, invalid or nested too deep, and the server never shows it
-// to a projection, or its metadata is cut short, and an emit would fault the projection.
-func hidden(record eventlog.Record) bool {
-	return record.JSON && (!valid(record.Data) || nestsTooDeep(record.Data) || isCutShort(record.Metadata))
-}
-
-var jsonString = regexp.MustCompile(`"[^"\\]*(?:\\.[^"\\]*)*"?`)
-
-// isCutShort reports an object that is never closed, as the function of this name in projections/metadata.js does.
-func isCutShort(metadata []byte) bool {
-	text := bytes.Trim(metadata, " \t\r\n\x00"+byteOrderMark)
-	if !bytes.HasPrefix(text, []byte("{")) || valid(text) {
-		return false
-	}
-	bare := jsonString.ReplaceAll(text, nil)
-	return !bytes.HasSuffix(text, []byte("}")) || bytes.Count(bare, []byte("{")) > bytes.Count(bare, []byte("}"))
-}
-
-func nestsTooDeep(body []byte) bool {
-	if bytes.Count(body, []byte("{"))+bytes.Count(body, []byte("[")) <= serverDepth {
-		return false
-	}
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.UseNumber()
-	for depth := 0; depth <= serverDepth; {
-		token, err := decoder.Token()
-		if err != nil {
-			return false
-		}
-		switch token {
-		case json.Delim('{'), json.Delim('['):
-			depth++
-		case json.Delim('}'), json.Delim(']'):
-			depth--
-		}
-	}
-	return true
 }

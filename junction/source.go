@@ -113,7 +113,7 @@ func (s *Source) ReadsAll() bool { return s.readsAll }
 // Head is where the log ended at the opening. It is zero only for an account that may not read $all.
 func (s *Source) Head() eventlog.Position {
 	if s.readsAll && s.head == (eventlog.Position{}) {
-		return eventlog.Position{Prepare: 1}
+		return eventlog.Earliest
 	}
 	return s.head
 }

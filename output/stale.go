@@ -2,10 +2,10 @@ package output
 
 import "github.com/detecting-tension/detecting-tension/eventlog"
 
-// Stale reports whether the consumer has staged a proposal since the output's
+// Stale reports whether the producer has staged a proposal since the output's
 // cause. The output then says nothing about the present, and should be ignored.
 //
-// staged is the consumer's newest Staged event, over all of its staging streams, or
+// staged is the producer's newest Staged event, over all of its staging streams, or
 // zero if it has none. Its Stream and Revision do wherever [Tensed.LastStaged] names
 // the same stream. For an output that names another or none, as one does just after
 // the count was set by hand, Stale needs the Position that [eventlog.Record.Locator] gives.

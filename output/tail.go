@@ -34,9 +34,9 @@ type Tail struct {
 	LastStray *Recorded
 }
 
-// Unread is how many events at the stream's start could not be read, if it has no Last.
+// Gone is how many events at the stream's start could not be read, if it has no Last.
 // They have expired or were deleted, and any of them may have been an output.
-func (t Tail) Unread() uint64 {
+func (t Tail) Gone() uint64 {
 	if t.Last != nil {
 		return 0
 	}

@@ -1,5 +1,5 @@
 // Package output is the stream of Tensed events: their format, the sink that
-// appends them, and the API by which a consumer follows them.
+// appends them, and the API by which a producer follows them.
 package output
 
 import (
@@ -42,7 +42,7 @@ func (f Fingerprint) SameRoutes(other Fingerprint) bool {
 	return ok && strings.HasPrefix(string(other), routes+"-")
 }
 
-// Tensed says that the consumer pulled and nothing was in transit. Its JSON is the event's body.
+// Tensed tells a producer that its consumer has run dry. Its JSON is the event's body.
 type Tensed struct {
 	// Tag is the event's type.
 	Tag      string `json:"tag"`
@@ -152,8 +152,8 @@ type Recorded struct {
 	inPlace bool
 }
 
-// Decode reads an event of an output stream. Another program may have begun the
-// stream, so a body of any other shape is an output too, with only its Tag set.
+// Decode reads an event of an output stream. It never fails: another program's
+// event gives a value with only its Tag set. [Stream.IsOutput] tells the two apart.
 func Decode(record eventlog.Record) Recorded {
 	decoded := Recorded{ID: record.ID, Revision: record.Revision, Position: record.Position, Created: record.Created}
 	if json.Unmarshal(record.Data, &decoded.Tensed) != nil {

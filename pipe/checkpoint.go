@@ -179,3 +179,6 @@ func decodeCounts(data []byte) (Checkpoint, bool) {
 	}
 	return checkpoint, true
 }
+
+// IsServed reports whether the checkpoint is of a node that has begun.
+func (c Checkpoint) IsServed() bool { return c.Node != "" && !c.Dormant }

@@ -95,8 +95,8 @@ func FuzzCheckpoint(f *testing.F) {
 			require.True(t, IsRefusal(err), err)
 			return
 		}
-		machine.fold.rule.Pull()
-		machine.fold.rule.Release("")
+		machine.fold.counter.Pull()
+		machine.fold.counter.Release("")
 		require.LessOrEqual(t, machine.Checkpoint().NextOutput, uint64(3))
 	})
 }

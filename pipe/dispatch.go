@@ -73,7 +73,7 @@ func (r *Run) nodeCaughtUp(n *node) {
 		r.park(n, err)
 		return
 	}
-	owesBacklog := n.owes() && !n.machine.owed[0].Cause.After(n.lane.caughtUpAt)
+	owesBacklog := n.owes() && !n.machine.owed.outputs[0].Cause.After(n.lane.caughtUpAt)
 	if !n.caughtUp && !owesBacklog {
 		n.caughtUp = true
 		n.refusal = nil
@@ -133,22 +133,21 @@ func (r *Run) tally(in *input.Input) {
 func (r *Run) step(n *node, in *input.Input) {
 	l := n.lane
 	machine := n.machine
-	owedBefore := machine.owedBytes
+	owedBefore := machine.owed.bytes
 	outcome, fresh := machine.Step(in)
 	if !fresh {
 		return
 	}
-	if machine.fold.rule.Idle() && !r.fleet.IsSingle() {
+	if machine.fold.counter.IgnoresPulls() && !r.fleet.IsSingle() {
 		delete(l.awake, n)
 	} else {
 		l.awake[n] = struct{}{}
 	}
-	if machine.unread == 0 {
+	if machine.toRecompute == 0 {
 		r.unsaved.inputs++
 	}
-	if machine.owedBytes > owedBefore {
-		l.owedBytes += machine.owedBytes - owedBefore
-		n.causedAt = append(n.causedAt, in.Created)
+	if machine.owed.bytes > owedBefore {
+		l.owedBytes += machine.owed.bytes - owedBefore
 		r.owe(n)
 	}
 	if machine.dormant || in.Kind == input.Unrouted {

@@ -89,3 +89,6 @@ func (s Shard) Holds(node string) bool {
 	sum := sha256.Sum256([]byte(node))
 	return binary.BigEndian.Uint32(sum[:])%s.Count == s.Index
 }
+
+// FleetCheckpointPrefix begins the name of every fleet's checkpoint stream.
+const FleetCheckpointPrefix = "detecting_tension_fleet_checkpoint-"

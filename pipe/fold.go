@@ -65,7 +65,7 @@ func (s *State) Known() junction.Revisions {
 // Fold turns one node's inputs into outputs, with no I/O.
 type Fold struct {
 	stream     output.Stream
-	rule       statemachine.Machine
+	counter    statemachine.Machine
 	cursor     junction.Cursor
 	last       eventlog.Locator
 	lastStaged output.EventRef
@@ -74,15 +74,15 @@ type Fold struct {
 // Fold starts one node's flow from a state.
 func (f Flow) Fold(from State) *Fold {
 	fold := &Fold{
-		stream: f.Output(),
-		rule:   statemachine.Machine{Rule: f.Rule, LostAfter: f.LostAfter},
+		stream:  f.Output(),
+		counter: statemachine.Machine{Rule: f.Rule, LostAfter: f.LostAfter},
 	}
 	fold.restore(from)
 	return fold
 }
 
 func (f *Fold) restore(state State) {
-	f.rule.State = state.Count.Clone()
+	f.counter.State = state.Count.Clone()
 	f.cursor = state.Cursor
 	f.last = state.Last
 	f.lastStaged = state.LastStaged
@@ -90,11 +90,11 @@ func (f *Fold) restore(state State) {
 
 // State returns a copy of where the fold stands.
 func (f *Fold) State() State {
-	return State{Count: f.rule.State.Clone(), Cursor: f.cursor, Last: f.last, LastStaged: f.lastStaged}
+	return State{Count: f.counter.State.Clone(), Cursor: f.cursor, Last: f.last, LastStaged: f.lastStaged}
 }
 
 // Count is the fold's own count, which the caller must not change.
-func (f *Fold) Count() *statemachine.State { return &f.rule.State }
+func (f *Fold) Count() *statemachine.State { return &f.counter.State }
 
 // Apply takes the node's next input. It is the weld between the junction's kinds
 // of input and the rule's signals. It reports false for an input that the fold is past already.
@@ -106,15 +106,15 @@ func (f *Fold) Apply(in *input.Input) (outcome statemachine.Outcome, fresh bool)
 
 	switch in.Kind {
 	case input.LocalProposalStaged:
-		outcome = f.rule.Stage(in.Origin.Stream, keysOf(in)...)
+		outcome = f.counter.Stage(in.Origin.Stream, keysOf(in)...)
 		// A repeat counts here: its producer must not take the next output for stale.
 		if !junction.IsCorrectionsStream(in.Origin.Stream) {
 			f.lastStaged = output.EventRef{Stream: in.Origin.Stream, Revision: in.Origin.Revision}
 		}
 	case input.LocalProposalAccepted:
-		outcome = f.rule.Release(keysOf(in)...)
+		outcome = f.counter.Release(keysOf(in)...)
 	case input.ConsensusReached:
-		outcome = f.rule.Pull()
+		outcome = f.counter.Pull()
 	case input.InTransitSet:
 		if in.Correction.AppliesTo(f.stream.Node, f.stream.Name) {
 			f.restore(stateWithInTransit(in.Correction.InTransit, in.Origin.Position))

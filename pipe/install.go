@@ -30,29 +30,6 @@ func (f Fleet) PrepareJunction(ctx context.Context, log eventlog.Log, start Star
 	return projection, starts, nil
 }
 
-// junctionStart is the event up to which the junction need emit nothing, or zero.
-// Fleets of named nodes share their junction, so it must serve any of them.
-func (f Fleet) junctionStart(starts Starts) eventlog.Locator {
-	start := starts.Of(f.Flow)
-	if start.InTransit == nil || !f.IsSingle() && !f.AllNodes {
-		return eventlog.Locator{}
-	}
-	return start.Event
-}
-
-// HasOwn reports whether a start point was stored for this very flow, and not only for all nodes.
-func (s Starts) HasOwn(flow Flow) bool {
-	starts := s.ofNode
-	if flow.Routes.Fleet() {
-		starts = s.ofAllNodes
-	}
-	_, found := starts[flow.OutputStream]
-	return found
-}
-
-// FleetCheckpointPrefix begins the name of every fleet's checkpoint stream.
-const FleetCheckpointPrefix = "detecting_tension_fleet_checkpoint-"
-
 // Roster is whom an event of a checkpoint stream speaks of.
 type Roster struct {
 	// OutputStream has {node} left open if the event is a fleet's.
@@ -72,6 +49,3 @@ func RosterOf(record eventlog.Record) (Roster, bool) {
 	}
 	return roster, ok
 }
-
-// IsServed reports whether the checkpoint is of a node that has begun.
-func (c Checkpoint) IsServed() bool { return c.Node != "" && !c.Dormant }

@@ -68,7 +68,7 @@ func (l *lane) add(n *node) {
 	n.joinedAt = time.Now()
 	l.nodes[n] = struct{}{}
 	l.awake[n] = struct{}{}
-	l.owedBytes += n.machine.owedBytes
+	l.owedBytes += n.machine.owed.bytes
 }
 
 func (l *lane) remove(n *node) {
@@ -76,7 +76,7 @@ func (l *lane) remove(n *node) {
 	n.lane = nil
 	delete(l.nodes, n)
 	delete(l.awake, n)
-	l.owedBytes -= n.machine.owedBytes
+	l.owedBytes -= n.machine.owed.bytes
 }
 
 func (l *lane) hasWrittenBacklog() bool {
@@ -200,7 +200,7 @@ func (r *Run) openLane(group []*node) {
 		r.join(l, n)
 	}
 
-	r.start(ctx, func(ctx context.Context) func() error {
+	r.spawn(ctx, func(ctx context.Context) func() error {
 		err := r.source.Run(ctx, from, known, func(steps []junction.Step) error {
 			select {
 			case r.deliveries <- delivery{lane: l, steps: steps}:

@@ -30,7 +30,7 @@ func (l loader) read(ctx context.Context, flow Flow, known []Checkpoint) (Saved,
 	}
 	var err error
 	saved.Tail, err = flow.Output().ReadTail(ctx, l.log)
-	if err != nil || !saved.isTakeover() {
+	if err != nil || saved.situation() != takeover {
 		return saved, err
 	}
 

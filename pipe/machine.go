@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
@@ -26,20 +25,18 @@ type Machine struct {
 	// floor is the position up to which the stream owes nothing more, and next the revision of its next event.
 	floor eventlog.Position
 	next  uint64
-	// since is as in [Checkpoint], or zero.
+	// since is [Checkpoint.Since].
 	since eventlog.Position
-	// owed holds the outputs that are not known to be in the stream, and owedBytes their memory.
-	owed      []output.Tensed
-	owedBytes int
+	owed  owed
 	// saved is the last checkpoint that was true.
 	saved Checkpoint
 	// last is the stream's last output, if it is known.
 	last    *output.Recorded
 	notices []Notice
 
-	// unread counts the outputs that are gone from the stream, and must be computed
-	// again to learn where it ends. The last of them had the revision lastUnread.
-	unread, lastUnread uint64
+	// toRecompute counts the outputs that are gone from the stream, and must be computed
+	// again to learn where it ends. The last of them had the revision lastGone.
+	toRecompute, lastGone uint64
 	// canConfirm is whether the store can be asked about that one.
 	canConfirm bool
 
@@ -73,14 +70,14 @@ func newMachine(flow Flow, from Checkpoint, claim Claim) *Machine {
 }
 
 // trustsRecomputation reports a machine that will pass over an output without asking the store.
-func (m *Machine) trustsRecomputation() bool { return m.unread > 0 && !m.canConfirm }
+func (m *Machine) trustsRecomputation() bool { return m.toRecompute > 0 && !m.canConfirm }
 
 // recompute makes the machine pass over the outputs that are gone from the tail, from a revision on.
 func (m *Machine) recompute(from uint64, tail output.Tail) {
-	m.unread = tail.Unread() - from
-	m.lastUnread = tail.Unread() - 1
+	m.toRecompute = tail.Gone() - from
+	m.lastGone = tail.Gone() - 1
 	// A stream with nothing to read may have been deleted, and would then take an append at revision 0 as new.
-	m.canConfirm = m.lastUnread > 0 || tail.Strays > 0
+	m.canConfirm = m.lastGone > 0 || tail.Strays > 0
 	m.saved.NextOutput = from
 	m.isNew = false
 }
@@ -96,14 +93,12 @@ func (m *Machine) Step(in *input.Input) (outcome statemachine.Outcome, fresh boo
 		return outcome, fresh
 	}
 	// Of the outputs that are gone only the last is checked.
-	if len(m.owed) == 0 && (m.unread > 1 || m.unread == 1 && !m.canConfirm) {
-		m.unread--
+	if m.owed.len() == 0 && (m.toRecompute > 1 || m.toRecompute == 1 && !m.canConfirm) {
+		m.toRecompute--
 		m.floor = in.Origin.Position
 		return outcome, fresh
 	}
-	tensed := m.fold.Output(in, outcome)
-	m.owed = append(m.owed, tensed)
-	m.owedBytes += sizeOf(&tensed)
+	m.owed.add(m.fold.Output(in, outcome), in.Created)
 	return outcome, fresh
 }
 
@@ -116,7 +111,7 @@ func (m *Machine) Reach(cursor junction.Cursor) {
 
 // CaughtUp says that upstream holds no more inputs. It refuses if outputs that are gone have not been computed again.
 func (m *Machine) CaughtUp() error {
-	if m.unread > 0 && len(m.owed) == 0 {
+	if m.toRecompute > 0 && m.owed.len() == 0 {
 		return unaccounted(m.stream())
 	}
 	return nil
@@ -125,15 +120,12 @@ func (m *Machine) CaughtUp() error {
 // Halt is for a machine whose count cannot be trusted after a position. It keeps the outputs owed up to there.
 func (m *Machine) Halt(trusted eventlog.Position) {
 	m.halted = true
-	for len(m.owed) > 0 && m.owed[len(m.owed)-1].Cause.After(trusted) {
-		m.owedBytes -= sizeOf(&m.owed[len(m.owed)-1])
-		m.owed = m.owed[:len(m.owed)-1]
-	}
+	m.owed.keep(0, m.owed.countThrough(trusted))
 }
 
 // Ready is what a machine wants written.
 type Ready struct {
-	// Outputs belong at Revision and after. The first of them will do for one write.
+	// Outputs belong at Revision and after. A write may take any number of them, from the first on.
 	Revision uint64
 	Outputs  []output.Tensed
 	// Confirm asks whether the stream was given the first output at Revision, in place of a write.
@@ -142,10 +134,10 @@ type Ready struct {
 
 // Ready returns the next write, which has no outputs if nothing is owed. Make one write at a time.
 func (m *Machine) Ready() Ready {
-	if m.unread > 0 && len(m.owed) > 0 {
-		return Ready{Revision: m.lastUnread, Outputs: m.owed[:1], Confirm: true}
+	if m.toRecompute > 0 && m.owed.len() > 0 {
+		return Ready{Revision: m.lastGone, Outputs: m.owed.outputs[:1], Confirm: true}
 	}
-	return Ready{Revision: m.next, Outputs: slices.Clip(m.owed)}
+	return Ready{Revision: m.next, Outputs: slices.Clip(m.owed.outputs)}
 }
 
 // Result is how a write went, or what a look at the stream found. If the outcome
@@ -164,19 +156,19 @@ func (m *Machine) Advance(result Result) error {
 	switch {
 	case result.Tail != nil:
 		return m.follow(*result.Tail)
-	case result.Written > len(m.owed):
+	case result.Written > m.owed.len():
 		return ErrStale // It was halted during the write.
-	case m.unread > 0 && result.Written == 0:
+	case m.toRecompute > 0 && result.Written == 0:
 		return unaccounted(m.stream())
-	case m.unread > 0:
-		m.unread = 0
-		last = m.lastUnread
+	case m.toRecompute > 0:
+		m.toRecompute = 0
+		last = m.lastGone
 	default:
 		m.next += uint64(result.Written)
 		last = m.next - 1
 	}
 	m.claim = Claim{Made: true}
-	m.last = &output.Recorded{Tensed: m.owed[result.Written-1], Revision: last}
+	m.last = &output.Recorded{Tensed: m.owed.outputs[result.Written-1], Revision: last}
 	m.settle(result.Written)
 	return nil
 }
@@ -187,7 +179,7 @@ func (m *Machine) follow(tail output.Tail) error {
 	switch {
 	case tail.Next < m.next:
 		return fmt.Errorf("output stream %q has gone back from %d events to %d", stream.Name, m.next, tail.Next)
-	case m.unverified && tail.Next > 0, tail.Unread() > m.next, m.unread > 0 && tail.Next > m.next:
+	case m.unverified && tail.Next > 0, tail.Gone() > m.next, m.toRecompute > 0 && tail.Next > m.next:
 		return ErrStale
 	}
 	m.unverified = false
@@ -217,8 +209,8 @@ func (m *Machine) follow(tail output.Tail) error {
 // seem to know of that output, and the next recovery would go on from the wrong count.
 func (m *Machine) adopt(last output.Recorded, next uint64) error {
 	stream := m.stream()
-	sameCause := slices.IndexFunc(m.owed, func(owed output.Tensed) bool { return owed.Cause.Position == last.Cause.Position })
-	if sameCause >= 0 && stream.ID(m.owed[sameCause]) == last.ID && remembersAlike(m.owed[sameCause], last.Tensed) {
+	sameCause := slices.IndexFunc(m.owed.outputs, func(owed output.Tensed) bool { return owed.Cause.Position == last.Cause.Position })
+	if sameCause >= 0 && stream.ID(m.owed.outputs[sameCause]) == last.ID && remembersAlike(m.owed.outputs[sameCause], last.Tensed) {
 		m.next = next
 		m.settle(sameCause + 1)
 		return nil
@@ -228,8 +220,7 @@ func (m *Machine) adopt(last output.Recorded, next uint64) error {
 		return ErrStale
 	}
 	m.next = next
-	m.owed = nil
-	m.owedBytes = 0
+	m.owed = owed{}
 	m.floor = later(m.floor, last.Cause.Position)
 	m.fold.restore(StateAt(last.Tensed))
 	m.save(m.fold.State())
@@ -245,11 +236,8 @@ func remembersAlike(own, written output.Tensed) bool {
 
 // settle drops the first outputs owed, which are in the stream.
 func (m *Machine) settle(count int) {
-	last := m.owed[count-1]
-	for i := range count {
-		m.owedBytes -= sizeOf(&m.owed[i])
-	}
-	m.owed = slices.Clone(m.owed[count:]) // Slicing alone would keep the memory of a whole backlog.
+	last := m.owed.outputs[count-1]
+	m.owed.keep(count, m.owed.len())
 	m.unverified = false
 	m.floor = last.Cause.Position
 	m.save(StateAt(last))
@@ -257,7 +245,7 @@ func (m *Machine) settle(count int) {
 
 // Checkpoint returns one that is true now. While outputs are owed, that is an earlier one.
 func (m *Machine) Checkpoint() Checkpoint {
-	if len(m.owed) == 0 && m.unread == 0 && !m.halted {
+	if m.owed.len() == 0 && m.toRecompute == 0 && !m.halted {
 		m.save(m.fold.State())
 	}
 	return m.saved
@@ -290,10 +278,4 @@ func (m *Machine) TakeNotices() []Notice {
 	notices := m.notices
 	m.notices = nil
 	return notices
-}
-
-// sizeOf estimates the memory that an owed output holds.
-func sizeOf(t *output.Tensed) int {
-	trace := len(t.Trace.TraceParent) + len(t.Trace.TraceState) + len(t.Trace.TraceID) + len(t.Trace.SpanID)
-	return int(unsafe.Sizeof(*t)) + len(t.Cause.Stream) + len(t.Memory) + len(t.CorrelationID) + trace
 }

@@ -8,11 +8,16 @@ import (
 	"github.com/detecting-tension/detecting-tension/output"
 )
 
-// node is one flow in a run. It is in one of three conditions:
+// node is one flow in a run. Whether it has a machine and a lane gives its condition:
 //
-//	following   it has a machine, and a lane gives that its inputs
-//	recovering  it has no machine, and waits for a recovery or is in one
-//	parked      it has no machine, and is recovered again from time to time
+//	condition   machine  lane  it is                                       it becomes
+//	recovering  no       no    in Run.waiting, or in a recovery            homeless or parked
+//	homeless    yes      no    in Run.homeless, for one turn of the loop   following
+//	following   yes      yes   given its inputs                            halted, recovering or parked
+//	halted      yes      no    writing what it owed before a loss          recovering
+//	parked      no       no    refused, and waits for Run.retryAt          recovering
+//
+// Only the functions in nodes.go and lane.go move a node between them.
 type node struct {
 	stream  output.Stream
 	machine *Machine
@@ -32,8 +37,6 @@ type node struct {
 	// joinedAt is when it was last given a lane, and lossRetryAt when a loss is next put to the test.
 	joinedAt, lossRetryAt time.Time
 
-	// causedAt has the time of each owed output's cause.
-	causedAt []time.Time
 	// busy is a node with a write or a look under way, and queued one that waits for its turn to write.
 	busy, queued bool
 	// changed is a node whose status is still to be reported.
@@ -48,7 +51,7 @@ func (n *node) isTemplate() bool { return n.stream.Node == "" }
 
 func (n *node) isDormant() bool { return n.machine != nil && n.machine.dormant }
 
-func (n *node) owes() bool { return n.machine != nil && len(n.machine.owed) > 0 }
+func (n *node) owes() bool { return n.machine != nil && n.machine.owed.len() > 0 }
 
 // blankCheckpoint has no count, and says only that no output is owed up to the floor.
 func (n *node) blankCheckpoint(floor eventlog.Position) Checkpoint {

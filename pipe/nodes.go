@@ -35,8 +35,8 @@ func (r *Run) addNode(flow Flow, dormant bool) *node {
 	return n
 }
 
-// follow gives a node a machine, and has it wait for a lane.
-func (r *Run) follow(n *node, machine *Machine) {
+// attach gives a node a machine, and has it wait for a lane.
+func (r *Run) attach(n *node, machine *Machine) {
 	n.machine = machine
 	r.homeless = append(r.homeless, n)
 	r.notice(machine.TakeNotices()...)
@@ -54,7 +54,6 @@ func (r *Run) drop(n *node) {
 		n.lane.remove(n)
 	}
 	n.machine = nil
-	n.causedAt = nil
 }
 
 func (r *Run) recoverAgain(n *node) {
@@ -102,7 +101,6 @@ func (r *Run) suffer(n *node, loss junction.Loss) {
 	if !r.source.ReadsAll() && machine.saved.Cursor.Position.After(loss.After) {
 		machine.saved = n.blankCheckpoint(machine.saved.Floor)
 	}
-	n.causedAt = n.causedAt[:len(machine.owed)]
 	// What it owed before the loss is written first.
 	if !n.owes() && !n.busy {
 		r.recoverAgain(n)

@@ -38,7 +38,7 @@ func (r *Run) load(ctx context.Context) error {
 		switch {
 		case found && trustsSnapshot && !own.Parked:
 			n := r.addNode(flow, own.Dormant)
-			r.follow(n, newMachine(flow, own, n.standing.claim))
+			r.attach(n, newMachine(flow, own, n.standing.claim))
 		case slices.ContainsFunc(checkpoints[id], func(c Checkpoint) bool { return !c.Dormant }), !r.fleet.AllNodes:
 			n := r.addNode(flow, false)
 			n.keep(checkpoints[id])
@@ -113,7 +113,7 @@ func (r *Run) loadTemplate(ctx context.Context, checkpoints Checkpoints, trustsS
 		from = Checkpoint{Floor: start.Event.Position, State: start.State(), Dormant: true}
 	}
 	r.template = &node{stream: flow.Output()}
-	r.follow(r.template, newMachine(flow, from, Claim{}))
+	r.attach(r.template, newMachine(flow, from, Claim{}))
 	return nil
 }
 

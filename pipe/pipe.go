@@ -2,7 +2,6 @@ package pipe
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -138,11 +137,4 @@ func (f Fleet) Inspect(ctx context.Context, log eventlog.Log, node string, start
 		return Inspection{}, err
 	}
 	return Inspection{Tail: saved.Tail, From: machine.fold.State(), Floor: machine.floor, Notices: machine.TakeNotices()}, nil
-}
-
-// IsRefusal tells an error that parks one node from one that ends the connection.
-func IsRefusal(err error) bool {
-	_, isReplaced := errors.AsType[*ReplacedError](err)
-	return isReplaced || endsWithCorrection(err) || isBarred(err) ||
-		errors.Is(err, output.ErrForeignStream) || errors.Is(err, eventlog.ErrTooLarge)
 }

@@ -91,3 +91,10 @@ func shellWord(text string) string {
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
+
+// IsRefusal tells an error that parks one node from one that ends the connection.
+func IsRefusal(err error) bool {
+	_, isReplaced := errors.AsType[*ReplacedError](err)
+	return isReplaced || endsWithCorrection(err) || isBarred(err) ||
+		errors.Is(err, output.ErrForeignStream) || errors.Is(err, eventlog.ErrTooLarge)
+}

@@ -88,7 +88,7 @@ func CountOf(state *statemachine.State) Count {
 		Staged:          state.Staged,
 		Released:        state.Released,
 		InTransit:       state.InTransit(),
-		Tensed:          state.Tensed(),
+		Tensed:          state.FoundEmpty(),
 		UnansweredPulls: state.UnansweredPulls(),
 		PassedBy:        state.PassedBy(),
 		Stuck:           state.Stuck(),

@@ -25,7 +25,7 @@ func (r *Run) retainOutputs(n *node) {
 	n.retainAt = next + retainEvery
 	stream := n.stream
 	r.writes.underWay++
-	r.start(r.jobs, func(ctx context.Context) func() error {
+	r.spawn(r.jobs, func(ctx context.Context) func() error {
 		err := r.retain(ctx, stream.Name)
 		return func() error {
 			r.writes.underWay--
@@ -42,7 +42,7 @@ func (r *Run) retainInputs() {
 		return
 	}
 	r.inputsRetainedAt = time.Now()
-	r.start(r.jobs, func(ctx context.Context) func() error {
+	r.spawn(r.jobs, func(ctx context.Context) func() error {
 		bounded, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 		_, exists, err := eventlog.Last(bounded, r.log, stream)

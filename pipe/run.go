@@ -65,7 +65,8 @@ type Run struct {
 // job runs beside the loop. It must touch no node or lane, but the function that it returns runs on the loop.
 type job func(context.Context) (finish func() error)
 
-func (r *Run) start(ctx context.Context, work job) {
+// spawn runs a job, and has the loop finish it.
+func (r *Run) spawn(ctx context.Context, work job) {
 	r.running.Go(func() {
 		select {
 		case r.finished <- work(ctx):
@@ -90,7 +91,7 @@ func (r *Run) Pump(ctx context.Context) error {
 
 	keeping, endKeeping := context.WithCancel(jobs)
 	defer endKeeping()
-	r.start(keeping, func(ctx context.Context) func() error {
+	r.spawn(keeping, func(ctx context.Context) func() error {
 		err := r.source.Keep(ctx)
 		return func() error { return unlessCancelled(ctx, err) }
 	})
@@ -116,7 +117,7 @@ func (r *Run) loop(ctx context.Context) error {
 		r.mergeLanes()
 		r.startWrites()
 		if len(r.waiting) > 0 && !r.recovering {
-			r.start(r.jobs, r.recoverWaiting())
+			r.spawn(r.jobs, r.recoverWaiting())
 		}
 		r.saveIfDue()
 		r.publish()
@@ -156,8 +157,8 @@ func (r *Run) oldestUnanswered() (oldest time.Time) {
 		consider(lane.takeLag())
 	}
 	for _, n := range r.nodes {
-		if len(n.causedAt) > 0 {
-			consider(n.causedAt[0])
+		if n.owes() {
+			consider(n.machine.owed.causedAt[0])
 		}
 	}
 	return oldest

@@ -129,7 +129,7 @@ func (r *Run) save(pages []eventlog.Event) {
 	u.heardAt = time.Now()
 	stream := r.fleet.CheckpointStream()
 	needed := uint64(keptSnapshots * max(1, u.pages))
-	r.start(r.jobs, func(ctx context.Context) func() error {
+	r.spawn(r.jobs, func(ctx context.Context) func() error {
 		revision, err := appendPages(ctx, r.log, stream, pages)
 		// Deleting the stream takes its $maxCount along, so look again now and then.
 		if err == nil && (isFirst || len(pages) > 1 || revision%keptSnapshots == 0) {

@@ -173,3 +173,23 @@ func appendStarts(ctx context.Context, log eventlog.Appender, eventType string, 
 	}
 	return nil
 }
+
+// junctionStart is the event up to which the junction need emit nothing, or zero.
+// Fleets of named nodes share their junction, so it must serve any of them.
+func (f Fleet) junctionStart(starts Starts) eventlog.Locator {
+	start := starts.Of(f.Flow)
+	if start.InTransit == nil || !f.IsSingle() && !f.AllNodes {
+		return eventlog.Locator{}
+	}
+	return start.Event
+}
+
+// HasOwn reports whether a start point was stored for this very flow, and not only for all nodes.
+func (s Starts) HasOwn(flow Flow) bool {
+	starts := s.ofNode
+	if flow.Routes.Fleet() {
+		starts = s.ofAllNodes
+	}
+	_, found := starts[flow.OutputStream]
+	return found
+}

@@ -177,7 +177,7 @@ func (w *world) do(words []string) {
 		}
 		tail, err := stream.ReadTail(ctx, w.log)
 		require.NoError(w.t, err)
-		_, err = storeStarts(ctx, w.log, []newFlow{{flow: testFlow(), deleted: tail.Unread()}}, inTransit)
+		_, err = storeStarts(ctx, w.log, []newFlow{{flow: testFlow(), deleted: tail.Gone()}}, inTransit)
 		require.NoError(w.t, err)
 	case "outputs":
 		w.listOutputs(stream)

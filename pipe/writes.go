@@ -3,7 +3,6 @@ package pipe
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/output"
@@ -40,7 +39,7 @@ func (r *Run) owe(n *node) {
 	if len(l.held) == 0 {
 		l.heldSince = time.Now()
 	}
-	if len(n.machine.owed) == 1 {
+	if n.machine.owed.len() == 1 {
 		l.held = append(l.held, n)
 	}
 }
@@ -144,7 +143,7 @@ func (r *Run) exchange(n *node, call func(context.Context) (Result, error), repo
 	machine := n.machine
 	n.busy = true
 	r.writes.underWay++
-	r.start(r.jobs, func(ctx context.Context) func() error {
+	r.spawn(r.jobs, func(ctx context.Context) func() error {
 		result, err := call(ctx)
 		return func() error {
 			n.busy = false
@@ -169,8 +168,9 @@ func (r *Run) reportWrite(n *node, tried []output.Tensed, result Result) {
 	if result.Tail != nil {
 		r.report.Conflicts++
 	}
-	for i := range min(result.Written, len(n.causedAt)) {
-		r.report.Outputs = append(r.report.Outputs, Written{Tensed: &tried[i], CausedAt: n.causedAt[i], Live: n.caughtUp})
+	causedAt := n.machine.owed.causedAt
+	for i := range min(result.Written, len(causedAt)) {
+		r.report.Outputs = append(r.report.Outputs, Written{Tensed: &tried[i], CausedAt: causedAt[i], Live: n.caughtUp})
 	}
 	if result.Written > 0 && r.fleet.IsSingle() {
 		r.unsaved.coveredByOutput()
@@ -183,15 +183,14 @@ func (r *Run) advance(n *node, result Result) error {
 		// An idle node has been left out of the last pulls, so it cannot go on from another writer's output before them.
 		machine.Reach(n.lane.cursor)
 	}
-	owedBefore := machine.owedBytes
+	owedBefore := machine.owed.bytes
 	err := machine.Advance(result)
 	if n.lane != nil {
-		n.lane.owedBytes += machine.owedBytes - owedBefore
+		n.lane.owedBytes += machine.owed.bytes - owedBefore
 	}
 	if n.lane != nil && result.Tail != nil {
 		n.lane.awake[n] = struct{}{} // It may have taken on another writer's state.
 	}
-	n.causedAt = slices.Clone(n.causedAt[len(n.causedAt)-len(machine.owed):])
 	n.lookedAt = time.Now()
 	r.notice(machine.TakeNotices()...)
 	r.touch(n)

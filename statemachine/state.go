@@ -59,8 +59,8 @@ func (s *State) Clone() State {
 // is kept, since a late Staged pays it.
 func (s *State) InTransit() int64 { return int64(s.Staged) - int64(s.Released) }
 
-// Tensed reports whether a pull has found that nothing is in transit, and nothing was staged since.
-func (s *State) Tensed() bool { return s.current() == tensed || s.current() == tensedInDebt }
+// FoundEmpty reports whether a pull has found that nothing is in transit, and nothing was staged since.
+func (s *State) FoundEmpty() bool { return s.current() == tensed || s.current() == tensedInDebt }
 
 // PassedBy is the most pulls that have passed by one place in the queue.
 func (s *State) PassedBy() uint64 { return s.Queue.mostCharges() }

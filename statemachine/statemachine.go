@@ -17,6 +17,7 @@ type Machine struct {
 
 // Outcome is what one signal did.
 type Outcome struct {
+	// Tensed is a signal that causes an output.
 	Tensed bool
 	// Repeats counts the proposals that had been staged or released already.
 	Repeats int
@@ -82,11 +83,11 @@ func (m *Machine) Pull() Outcome {
 	return outcome
 }
 
-// Idle reports whether a pull would change nothing and cause nothing, so that it may be left out.
-func (m *Machine) Idle() bool {
+// IgnoresPulls reports whether a pull would change nothing and cause nothing, so that it may be left out.
+func (m *Machine) IgnoresPulls() bool {
 	state := &m.State
 	countsDebtPulls := state.InTransit() < 0 && m.LostAfter > 0
-	return state.Tensed() && !m.Rule.tenses(state.current(), pulled) && !state.Memory.releasedSincePull && !countsDebtPulls
+	return state.FoundEmpty() && !m.Rule.tenses(state.current(), pulled) && !state.Memory.releasedSincePull && !countsDebtPulls
 }
 
 func (m *Machine) givesUpAt(pulls uint64) bool { return m.LostAfter > 0 && pulls >= m.LostAfter }

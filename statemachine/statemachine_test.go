@@ -144,7 +144,7 @@ func TestTheStoredStateIsAllThatMatters(t *testing.T) {
 			require.NoError(t, json.Unmarshal(stored, &restored.State))
 
 			var outcome statemachine.Outcome
-			if signal[0] != 'P' || !restored.Idle() {
+			if signal[0] != 'P' || !restored.IgnoresPulls() {
 				outcome = apply(&restored, signal)
 			}
 			require.Equal(t, apply(undisturbed, signal), outcome, "seed %d, step %d", seed, step)

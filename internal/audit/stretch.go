@@ -91,7 +91,7 @@ func (s *stretch) open(ctx context.Context) error {
 	}
 	s.outputs = link.NewReader(s.stream, tail, s.end)
 	s.last = tail.Last
-	s.afterGap = tail.Unread() > 0
+	s.afterGap = tail.Gone() > 0
 	if tail.LastStray != nil {
 		s.takenOver = tail.LastStray.Position
 	}

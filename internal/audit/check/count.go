@@ -219,7 +219,7 @@ func (c *counter) apply(n *node, in *input.Input) {
 		}
 	}
 	// In a fleet most nodes are idle, and further pulls leave their counts as they are.
-	isIdle := n.fold.Count().Tensed() && n.fold.Count().InTransit() == 0 && n.recomputing == nil
+	isIdle := n.fold.Count().FoundEmpty() && n.fold.Count().InTransit() == 0 && n.recomputing == nil
 	if isIdle && !c.roster.fleet.IsSingle() {
 		delete(c.awake, n)
 	} else {

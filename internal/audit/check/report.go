@@ -56,7 +56,7 @@ func totals(nodes []*node, progress *counter) survey.Counts {
 		count := n.fold.Count()
 		counts.Staged += count.Staged
 		counts.Released += count.Released
-		counts.Pulled = counts.Pulled || count.Tensed() || count.UnansweredPulls() > 0
+		counts.Pulled = counts.Pulled || count.FoundEmpty() || count.UnansweredPulls() > 0
 		if progress.caughtUp {
 			counts.UnansweredPulls = max(counts.UnansweredPulls, count.UnansweredPulls())
 		}

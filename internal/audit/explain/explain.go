@@ -156,7 +156,7 @@ func (e *explainer) open(ctx context.Context, span Span) (err error) {
 func (e *explainer) begin(ctx context.Context, from origin) (err error) {
 	e.outputs = link.NewReader(e.stream, from.tail, eventlog.End)
 	e.nextRevision = from.tail.Next
-	e.afterGap = from.tail.Unread() > 0
+	e.afterGap = from.tail.Gone() > 0
 	e.next = from.tail.Last
 	e.dormant = e.fleet.AllNodes
 	if from.tail.LastStray != nil {

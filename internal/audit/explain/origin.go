@@ -49,7 +49,7 @@ func (e *explainer) findOrigin(ctx context.Context) (origin, error) {
 	}
 	found := origin{tail: tail}
 	isNear := limit.Commit <= found.position().Commit+nearBytes
-	if isNear && tail.Unread() == 0 {
+	if isNear && tail.Gone() == 0 {
 		return found, nil
 	}
 	checkpoints, err := e.checkpointsBefore(ctx, e.checkpoints, found.position())
@@ -60,7 +60,7 @@ func (e *explainer) findOrigin(ctx context.Context) (origin, error) {
 		return found, err
 	}
 	checkpoint := chooseCheckpoint(checkpoints)
-	if tail.Unread() > 0 || checkpoint.Cursor.Position.Commit-found.position().Commit > nearBytes {
+	if tail.Gone() > 0 || checkpoint.Cursor.Position.Commit-found.position().Commit > nearBytes {
 		found.checkpoint = checkpoint
 	}
 	return found, nil
@@ -113,7 +113,7 @@ func (e *explainer) stepBack(ctx context.Context, nearest output.Tail) (output.T
 			return output.Tail{}, err
 		}
 		isNear := nearest.Last.Cause.Commit-(origin{tail: tail}).position().Commit <= nearBytes
-		if isNear && tail.Unread() == 0 {
+		if isNear && tail.Gone() == 0 {
 			return tail, nil
 		}
 	}

@@ -122,7 +122,7 @@ func (l *Link) Apply(in *input.Input) (outcome statemachine.Outcome, fresh bool)
 // Idle reports whether a pull would change nothing and cause nothing.
 func (l *Link) Idle() bool {
 	rule := statemachine.Machine{Rule: l.Version.Flow.Rule, LostAfter: l.Version.Flow.LostAfter, State: *l.Fold.Count()}
-	return rule.Idle()
+	return rule.IgnoresPulls()
 }
 
 // SetsCount reports a correction that says how many are in transit in this flow.

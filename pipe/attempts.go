@@ -109,14 +109,14 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 		}
 		// A refusal that is only being put to the test may well be found again, and stays on show.
 		testsLoss := a.loss != nil && a.saved.Loss == nil
-		testsOutputs := a.unaccounted && a.machine.unread > 0
+		testsOutputs := a.unaccounted && a.machine.toRecompute > 0
 		if !testsLoss && !testsOutputs {
 			n.refusal = nil
 		}
 		n.loss = nil
 		n.unaccounted = false
 		r.unsaved.isNew = r.unsaved.isNew || a.machine.isNew
-		r.follow(n, a.machine)
+		r.attach(n, a.machine)
 		n.lookedAt = time.Now()
 	}
 	r.retryAt = time.Now().Add(max(retryInterval, retryFactor*time.Since(began)))
