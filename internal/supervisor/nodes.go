@@ -122,21 +122,28 @@ func (t *tracker) NodeStatus(node string) (Status, bool) {
 }
 
 func (t *tracker) Nodes(search string, limit int) (nodes []NodeSummary, matches int) {
+	type ranked struct {
+		urgency int
+		id      string
+		record  *nodeRecord
+	}
+	t.mu.Lock()
+	found := make([]ranked, 0, len(t.nodes))
+	for id, n := range t.nodes {
+		found = append(found, ranked{urgency: n.urgency(), id: id, record: n})
+	}
+	t.mu.Unlock()
+
+	// The pipeline waits for the lock, so a large fleet is searched and sorted without it.
+	search = strings.ToLower(search)
+	found = slices.DeleteFunc(found, func(n ranked) bool { return !strings.Contains(strings.ToLower(n.id), search) })
+	slices.SortFunc(found, func(a, b ranked) int { return cmp.Or(a.urgency-b.urgency, strings.Compare(a.id, b.id)) })
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	search = strings.ToLower(search)
-	var found []*nodeRecord
-	for id, n := range t.nodes {
-		if strings.Contains(strings.ToLower(id), search) {
-			found = append(found, n)
-		}
-	}
-	slices.SortFunc(found, func(a, b *nodeRecord) int {
-		return cmp.Or(a.urgency()-b.urgency(), strings.Compare(a.stream.Node, b.stream.Node))
-	})
 	nodes = []NodeSummary{}
 	for _, n := range found[:min(len(found), limit)] {
-		nodes = append(nodes, n.summary())
+		nodes = append(nodes, n.record.summary())
 	}
 	return nodes, len(found)
 }
