@@ -39,9 +39,7 @@ func TestThePlainCount(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var got []string
 			for word := range strings.FieldsSeq(strings.ReplaceAll(test.history, "!", "")) {
-				event := played{letter: rune(word[0]), key: word[1:]}
-				event.inTransit, _ = strconv.Atoi(event.key)
-				if event.letter == releasedLetter && test.count.Release(event.key) || event.letter != releasedLetter && event.countIn(&test.count) {
+				if countWord(t, &test.count, word) {
 					word += "!"
 				}
 				got = append(got, word)
@@ -49,6 +47,22 @@ func TestThePlainCount(t *testing.T) {
 			require.Equal(t, test.history, strings.Join(got, " "))
 		})
 	}
+}
+
+func countWord(t *testing.T, count *Count, word string) (tensed bool) {
+	argument := word[1:]
+	switch word[0] {
+	case stagedLetter:
+		return count.Stage("staging", argument)
+	case releasedLetter:
+		return count.Release(argument)
+	case pulledLetter:
+		return count.Pull()
+	}
+	inTransit, err := strconv.Atoi(argument)
+	require.NoError(t, err)
+	count.SetInTransit(inTransit)
+	return false
 }
 
 const (

@@ -35,8 +35,6 @@ const (
 	stagedLetter   = 'S'
 	releasedLetter = 'R'
 	pulledLetter   = 'P'
-	// inTransitLetter is a correction that says how many are in transit. It cannot be played.
-	inTransitLetter = '='
 )
 
 // World is one node's streams in a store that may be shared.
@@ -58,11 +56,10 @@ type World struct {
 
 // played is one event of the history.
 type played struct {
-	letter    rune
-	stream    string
-	revision  uint64
-	key       string
-	inTransit int
+	letter   rune
+	stream   string
+	revision uint64
+	key      string
 }
 
 // New gives a world with names of its own. Its projections end with the test.
@@ -180,13 +177,6 @@ func (w *World) Corrected(letters string) {
 	for _, letter := range letters {
 		w.history = append(w.history, played{letter: letter})
 	}
-}
-
-// CorrectedTo tells the plain count that the test has said how many are in transit, as `correct --in-transit` does.
-func (w *World) CorrectedTo(inTransit int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.history = append(w.history, played{letter: inTransitLetter, inTransit: inTransit})
 }
 
 // Blocks gives the letters of n seeded blocks, about half of them tensed.

@@ -19,14 +19,11 @@ import (
 const pollInterval = 25 * time.Millisecond
 
 // Want is the plain count: a line for each output that the history owes.
-func (w *World) Want(rule statemachine.Rule) []string { return w.WantLostAfter(rule, 0) }
-
-// WantLostAfter is [World.Want] under --lost-after.
-func (w *World) WantLostAfter(rule statemachine.Rule, lostAfter int) []string {
+func (w *World) Want(rule statemachine.Rule) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	lines := []string{}
-	count := Count{Rule: string(rule), LostAfter: lostAfter}
+	count := Count{Rule: string(rule)}
 	for _, event := range w.history {
 		if event.countIn(&count) {
 			lines = append(lines, Line(event.stream, event.revision, count.Staged, count.Released))
@@ -43,8 +40,6 @@ func (p played) countIn(count *Count) (tensed bool) {
 		return count.Release("")
 	case pulledLetter:
 		return count.Pull()
-	case inTransitLetter:
-		count.SetInTransit(p.inTransit)
 	}
 	return false
 }

@@ -62,16 +62,8 @@ func TestAnOutputThatComesLate(t *testing.T) {
 	}
 }
 
-func TestTheWorldCountsOffsetsAndCorrections(t *testing.T) {
+func TestTheWorldTakesAnOffsetForAKey(t *testing.T) {
 	w := New(t, teststore.Embedded(t))
 	w.Play("SSRP", Offset(7))
-	want := []string{w.LineAtLastPull(1, 1)}
-	w.Play("SSP")
-	w.CorrectedTo(1)
-	w.Play("RP")
-	want = append(want, w.LineAtLastPull(1, 1))
-	require.Equal(t, want, w.Want(statemachine.Pull))
-
-	w.Play("SPP")
-	require.Equal(t, append(want, w.LineAtLastPull(2, 2)), w.WantLostAfter(statemachine.Once, 2))
+	require.Equal(t, []string{w.LineAtLastPull(1, 1)}, w.Want(statemachine.Pull))
 }

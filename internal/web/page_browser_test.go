@@ -14,15 +14,15 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-)
 
-// pageTimeout is how long a test waits for the page, on a starved machine.
-const pageTimeout = 30 * time.Second
+	"github.com/detecting-tension/detecting-tension/internal/flowtest"
+)
 
 func findChromium(t *testing.T) string {
 	t.Helper()
 	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
-		if path, err := exec.LookPath(name); err == nil {
+		path, err := exec.LookPath(name)
+		if err == nil {
 			return path
 		}
 	}
@@ -35,7 +35,7 @@ func startBrowser(t *testing.T) context.Context {
 	t.Helper()
 	// chromedp turns the sandbox off for root alone.
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(findChromium(t)), chromedp.DisableGPU,
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true))
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.WSURLReadTimeout(flowtest.Timeout))
 	allocator, free := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
 	t.Cleanup(free)
 	browser, closeBrowser := chromedp.NewContext(allocator)
@@ -100,7 +100,7 @@ func (tab tab) await(expression string, check func(t assert.TestingT, value stri
 		value, err := chromedp.Run(tab.ctx, chromedp.Evaluate[string]("String("+expression+")"))
 		require.NoError(t, err)
 		check(t, value)
-	}, pageTimeout, 20*time.Millisecond, expression)
+	}, flowtest.Timeout, 20*time.Millisecond, expression)
 }
 
 func (tab tab) equals(expression, want string) {
