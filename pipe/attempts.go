@@ -143,12 +143,7 @@ func (l loader) readAll(ctx context.Context, attempts []*attempt, checkpoints Ch
 func (l loader) recoverAll(ctx context.Context, source *junction.Source, attempts []*attempt) error {
 	upstream := newMovement(source)
 	return eachAttempt(ctx, attempts, func(ctx context.Context, a *attempt) (err error) {
-		a.machine, err = l.recover(ctx, a.flow, a.saved, a.standing.claim)
-		if errors.Is(err, junction.ErrLost) && a.retriesLoss {
-			// An administrator may have brought the inputs back, by resetting the projection.
-			a.saved.Loss = nil
-			a.machine, err = l.recover(ctx, a.flow, a.saved, a.standing.claim)
-		}
+		a.machine, err = l.recoverAttempt(ctx, a, a.standing.claim)
 		if rival, isReplaced := errors.AsType[*ReplacedError](err); isReplaced {
 			isDead, watchErr := a.standing.watch(ctx, rival, upstream)
 			switch {
@@ -160,13 +155,24 @@ func (l loader) recoverAll(ctx context.Context, source *junction.Source, attempt
 				return err
 			}
 			source.Reclaim()
-			a.machine, err = l.recover(ctx, a.flow, a.saved, Claim{})
+			a.machine, err = l.recoverAttempt(ctx, a, Claim{})
 		}
 		if err == nil {
 			a.standing = standing{claim: a.machine.claim}
 		}
 		return err
 	})
+}
+
+// recoverAttempt also puts a loss to the test, if that is due. An administrator
+// may have brought the inputs back, by resetting the projection.
+func (l loader) recoverAttempt(ctx context.Context, a *attempt, claim Claim) (*Machine, error) {
+	machine, err := l.recover(ctx, a.flow, a.saved, claim)
+	if errors.Is(err, junction.ErrLost) && a.retriesLoss {
+		a.saved.Loss = nil
+		return l.recover(ctx, a.flow, a.saved, claim)
+	}
+	return machine, err
 }
 
 // eachAttempt does a step of the attempts that are not refused yet. A refusal ends only its own.

@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -25,10 +26,7 @@ type standing struct {
 
 // watch takes note of a rival, and reports whether it has left an input unanswered for rivalTimeout.
 func (s *standing) watch(ctx context.Context, rival *ReplacedError, upstream *movement) (isDead bool, err error) {
-	if rival.Activity != s.activity {
-		s.activity = rival.Activity
-		s.idleSince = time.Time{}
-	}
+	s.note(rival.Activity)
 	if !s.idleSince.IsZero() {
 		return time.Since(s.idleSince) >= rivalTimeout, nil
 	}
@@ -40,6 +38,16 @@ func (s *standing) watch(ctx context.Context, rival *ReplacedError, upstream *mo
 		s.idleSince = time.Now()
 	}
 	return false, err
+}
+
+// note takes what was seen of the rival. A fleet's checkpoints are read only back to its own
+// last snapshot, so the rival's may drop out of sight. That is no sign of life.
+func (s *standing) note(seen Activity) {
+	seen.checkpoint = cmp.Or(seen.checkpoint, s.activity.checkpoint)
+	if seen != s.activity {
+		s.activity = seen
+		s.idleSince = time.Time{}
+	}
 }
 
 // movement asks whether upstream holds an input after a position, once for each question.
