@@ -20,30 +20,44 @@ const (
 	batchesAhead = 8
 )
 
-// draft folds a file in the order in which it is written, while another
-// goroutine decodes it. It keeps the output back, and holds the entries for a second fold.
+// draft folds a file in the order in which it is written. One goroutine decodes the
+// entries and holds them for a second fold. Another folds them, and keeps the output back.
 type draft struct {
+	// These belong to the goroutine that decodes.
 	held *holding
-	// whole is set if the fold took every entry. It stops at one that is out of order.
+	// whole is set if the fold took every entry. It gets none from the first that is out of order.
 	whole bool
-	// flowed is set once output has been published early, after which there can be no second fold.
-	flowed bool
+	// flowed is set once an entry was not held, after which there can be no second fold.
+	flowed  bool
+	decoded bareStart
 
+	batches chan []byte
+
+	// These belong to the goroutine that folds.
+	folded bareStart
 	out    io.Writer
 	output spool
 	// writes are the sizes of the fold's writes. They are passed on as they came,
 	// so that a progress bar is never drawn in the middle of a line.
-	writes  []int
-	allBare bool
-
-	batches chan []byte
-	// batch is what is left of the last one received.
-	batch []byte
-	entry entry
+	writes []int
 }
 
+// bareStart follows the bare entries with which a file begins.
+type bareStart struct {
+	entries uint64
+	ended   bool
+}
+
+func (b *bareStart) add(e *entry) {
+	b.ended = b.ended || !e.bare()
+	b.entries++
+}
+
+// flows reports whether the output of the last entry need not wait for the end of the file.
+func (b *bareStart) flows() bool { return !b.ended && b.entries > bareRecords }
+
 func newDraft(out io.Writer) *draft {
-	return &draft{held: newHolding(), out: out, output: spool{limit: heldInMemory}, allBare: true, batches: make(chan []byte, batchesAhead)}
+	return &draft{held: newHolding(), whole: true, out: out, output: spool{limit: heldInMemory}, batches: make(chan []byte, batchesAhead)}
 }
 
 func (d *draft) close() {
@@ -54,17 +68,7 @@ func (d *draft) close() {
 // run folds the entries that source gives to take. Those before an error of the source are folded too.
 func (d *draft) run(ctx context.Context, fold Fold, source func(ctx context.Context, take func(*entry) error) error) error {
 	folding, whileFolding := errgroup.WithContext(ctx)
-	folding.Go(func() error {
-		if err := fold(numbered(ctx, d.whileInOrder, false), d); err != nil {
-			return err
-		}
-		for {
-			more, err := d.next()
-			if !more || err != nil {
-				return err
-			}
-		}
-	})
+	folding.Go(func() error { return fold(numbered(ctx, d.received, false), d) })
 
 	var batch []byte
 	send := func() error {
@@ -77,7 +81,13 @@ func (d *draft) run(ctx context.Context, fold Fold, source func(ctx context.Cont
 		}
 	}
 	sourceErr := source(whileFolding, func(e *entry) error {
+		start := len(batch)
 		batch = pack(batch, e)
+		err := d.hold(e, batch[start:])
+		if err != nil || !d.whole {
+			batch = batch[:start]
+			return err
+		}
 		if len(batch) < batchSize {
 			return nil
 		}
@@ -88,43 +98,32 @@ func (d *draft) run(ctx context.Context, fold Fold, source func(ctx context.Cont
 	return cmp.Or(folding.Wait(), sendErr, sourceErr)
 }
 
-func (d *draft) whileInOrder(yield func(*entry, error) bool) {
-	for {
-		more, err := d.next()
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		if !more {
-			d.whole = true
-			return
-		}
-		if !d.held.order.asWritten() || !yield(&d.entry, nil) {
-			return
-		}
+// hold keeps an entry for a second fold, unless its output flows.
+func (d *draft) hold(e *entry, packed []byte) error {
+	d.decoded.add(e)
+	if d.decoded.flows() {
+		d.flowed = true
+		return nil
 	}
+	err := d.held.add(e, packed)
+	d.whole = d.whole && d.held.order.asWritten()
+	return err
 }
 
-// next receives an entry and holds it, or reports that there are no more.
-func (d *draft) next() (bool, error) {
-	for len(d.batch) == 0 {
-		batch, open := <-d.batches
-		if !open {
-			return false, nil
+// received yields the entries that are sent to the fold.
+func (d *draft) received(yield func(*entry, error) bool) {
+	var e entry
+	for batch := range d.batches {
+		for len(batch) > 0 {
+			size := binary.LittleEndian.Uint32(batch)
+			unpack(batch[:size], &e)
+			batch = batch[size:]
+			d.folded.add(&e)
+			if !yield(&e, nil) {
+				return
+			}
 		}
-		d.batch = batch
 	}
-	size := binary.LittleEndian.Uint32(d.batch)
-	packed := d.batch[:size]
-	d.batch = d.batch[size:]
-	unpack(packed, &d.entry)
-
-	d.allBare = d.allBare && d.entry.bare()
-	if d.allBare && d.entry.number > bareRecords {
-		d.flowed = true
-		return true, nil
-	}
-	return true, d.held.add(&d.entry, packed)
 }
 
 // Write takes the fold's output.
@@ -133,7 +132,7 @@ func (d *draft) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	d.writes = append(d.writes, len(p))
-	if d.flowed && d.allBare {
+	if d.folded.flows() {
 		return len(p), d.publish()
 	}
 	return len(p), nil

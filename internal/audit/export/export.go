@@ -75,7 +75,7 @@ func (r Report) String() string {
 	return text.String()
 }
 
-// Fold turns records into output. It starts afresh at each call.
+// Fold turns records into output. It starts afresh at each call, and takes all records unless it fails.
 type Fold func(records iter.Seq2[eventlog.Record, error], out io.Writer) error
 
 // Read folds the file's events, oldest first. A record's position is its number
