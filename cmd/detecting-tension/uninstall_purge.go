@@ -32,7 +32,7 @@ func (c uninstallCommand) purge(ctx context.Context, app *app, log eventlog.Log)
 		return err
 	}
 	fmt.Fprintf(app.stdout, "removed all %d; the deleted events leave the disk at the server's next scavenge\n", plan.Size())
-	fmt.Fprintln(app.stdout, "a deleted output stream keeps its revision, so run does not take it for a new flow: for a fresh start, give another --output-stream")
+	fmt.Fprintln(app.stdout, "to serve a purged node again, give run --start now")
 	return nil
 }
 
