@@ -87,7 +87,7 @@ func TestVerifyProvesWhatTheFirstReleaseWrote(t *testing.T) {
 }
 
 func TestVerifyPassesARollingUpgrade(t *testing.T) {
-	each(t, func(t *testing.T, w world) {
+	each(t, func(_ *testing.T, w world) {
 		w.Play("SRPP")
 		outputs := w.owed(w.Flow(pull))
 		outputs[0] = outputs[0].InFormatOf(output.Tensed{Format: 1})
