@@ -23,7 +23,9 @@ func (l *lane) budget() int { return min(laneBytes+laneBytesPerNode*len(l.nodes)
 // foldDeliveries gives the nodes the steps that their lanes hold, as far as there is room for the outputs.
 func (r *Run) foldDeliveries() {
 	for _, l := range r.lanes {
+		hadInputs := false
 		for len(l.steps) > 0 && l.owedBytes < l.budget() {
+			hadInputs = hadInputs || len(l.steps[0].Inputs) > 0
 			r.foldStep(l, &l.steps[0])
 			l.steps = l.steps[1:]
 			if len(l.steps) == 0 {
@@ -34,6 +36,9 @@ func (r *Run) foldDeliveries() {
 				r.startWrites()
 				r.publish()
 			}
+		}
+		if hadInputs {
+			l.lastInputAt = time.Now()
 		}
 		if l.isDueToWrite() {
 			r.releaseHeld(l)

@@ -50,6 +50,8 @@ type lane struct {
 	owedBytes int
 	held      []*node
 	heldSince time.Time
+	// lastInputAt is when a delivery last held an input.
+	lastInputAt time.Time
 }
 
 type delivery struct {

@@ -49,7 +49,9 @@ func (l *lane) isDueToWrite() bool {
 		return false
 	}
 	interval := min(holdInterval*time.Duration(1+len(l.nodes)/holdNodes), maxHoldInterval)
-	return l.owedBytes >= l.budget() || time.Since(l.heldSince) >= interval
+	// The rest of the backlog may be other people's events, so that no more outputs will join these.
+	hasPaused := time.Since(l.lastInputAt) >= holdInterval/2
+	return hasPaused || l.owedBytes >= l.budget() || time.Since(l.heldSince) >= interval
 }
 
 func (r *Run) releaseHeld(l *lane) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/looplab/fsm"
 )
@@ -80,35 +79,43 @@ var table = []transition{
 	{event: writtenOff, from: states, to: tensed, tenses: []Rule{Pull, Once, Eager}},
 }
 
-// automata holds the table as FSMs. One weighs kilobytes and a process may serve
-// thousands of nodes, so a node keeps only its state, and borrows an FSM for each event.
-var automata = sync.Pool{New: func() any {
+// step is where an event leads from one state, and under which rules it causes an output.
+type step struct {
+	to     string
+	tenses []Rule
+}
+
+type stepKey struct{ from, event string }
+
+// steps holds what the table's FSM does for each event in each state. An FSM weighs kilobytes,
+// and a process may serve thousands of nodes. So they share its answers, and each keeps only its state.
+var steps = runTable()
+
+func runTable() map[stepKey]step {
 	var events fsm.Events
 	for _, row := range table {
 		events = append(events, fsm.EventDesc{Name: row.event, Src: row.from, Dst: row.to})
 	}
-	return fsm.NewFSM(drained, events, nil)
-}}
+	automaton := fsm.NewFSM(drained, events, nil)
 
-// next returns the state to which an event leads.
-func next(from, event string) string {
-	automaton := automata.Get().(*fsm.FSM)
-	defer automata.Put(automaton)
-	automaton.SetState(from)
-	// A context that can end would leave the FSM "in transition" for good.
-	err := automaton.Event(context.Background(), event)
-	if _, stayed := errors.AsType[fsm.NoTransitionError](err); err != nil && !stayed {
-		panic(fmt.Sprintf("statemachine: the table is incomplete: %v", err))
-	}
-	return automaton.Current()
-}
-
-// tenses reports whether an event in a state causes an output.
-func (r Rule) tenses(from, event string) bool {
+	steps := map[stepKey]step{}
 	for _, row := range table {
-		if row.event == event && slices.Contains(row.from, from) {
-			return slices.Contains(row.tenses, r)
+		for _, from := range states {
+			automaton.SetState(from)
+			err := automaton.Event(context.Background(), row.event)
+			if _, stayed := errors.AsType[fsm.NoTransitionError](err); err != nil && !stayed {
+				panic(fmt.Sprintf("statemachine: the table is incomplete: %v", err))
+			}
+			if slices.Contains(row.from, from) {
+				steps[stepKey{from, row.event}] = step{to: automaton.Current(), tenses: row.tenses}
+			}
 		}
 	}
-	return false
+	return steps
+}
+
+// next returns the state to which an event leads, and whether it causes an output.
+func (r Rule) next(from, event string) (to string, tenses bool) {
+	taken := steps[stepKey{from, event}]
+	return taken.to, slices.Contains(taken.tenses, r)
 }

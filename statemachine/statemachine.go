@@ -87,7 +87,11 @@ func (m *Machine) Pull() Outcome {
 func (m *Machine) IgnoresPulls() bool {
 	state := &m.State
 	countsDebtPulls := state.InTransit() < 0 && m.LostAfter > 0
-	return state.FoundEmpty() && !m.Rule.tenses(state.current(), pulled) && !state.Memory.releasedSincePull && !countsDebtPulls
+	if !state.FoundEmpty() || state.Memory.releasedSincePull || countsDebtPulls {
+		return false
+	}
+	_, tenses := m.Rule.next(state.current(), pulled)
+	return !tenses
 }
 
 func (m *Machine) givesUpAt(pulls uint64) bool { return m.LostAfter > 0 && pulls >= m.LostAfter }
@@ -106,9 +110,9 @@ func (m *Machine) fireCount(debtEvent string) bool {
 }
 
 func (m *Machine) fire(event string) (tenses bool) {
-	from := m.State.current()
-	m.State.enter(next(from, event))
-	return m.State.Memory.everPulled && m.Rule.tenses(from, event)
+	to, tenses := m.Rule.next(m.State.current(), event)
+	m.State.enter(to)
+	return m.State.Memory.everPulled && tenses
 }
 
 // stage counts one proposal, unless it is a repeat.
