@@ -32,3 +32,8 @@ var (
 	// ErrNoProjections is a server that was started without projections.
 	ErrNoProjections = errors.New("the server runs no projections")
 )
+
+// IsBarred reports whether the error is of a stream that this account will not get at by trying again.
+func IsBarred(err error) bool {
+	return errors.Is(err, ErrDenied) || errors.Is(err, ErrTombstoned)
+}

@@ -102,7 +102,7 @@ func LastInTransitSet(ctx context.Context, log eventlog.Reader, node, outputStre
 	table := newTable(node, nil)
 	for record, err := range log.Read(ctx, stream, eventlog.Range{From: eventlog.End, Backwards: true}) {
 		if err != nil {
-			return input.Input{}, false, fmt.Errorf("reading %q: %w", stream, err)
+			return input.Input{}, false, err
 		}
 		for _, in := range table.Match(nil, record) {
 			if in.Kind == input.InTransitSet && in.Correction.AppliesTo(node, outputStream) {
@@ -140,13 +140,10 @@ func appendOnce(ctx context.Context, log eventlog.Appender, stream string, event
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval = correctionRetryDelay
 	_, err := backoff.Retry(ctx, try, backoff.WithBackOff(delays), backoff.WithMaxTries(correctionTries))
-	switch {
-	case err == nil:
-		return nil
-	case inDoubt:
-		return fmt.Errorf("appending to %q: %w: %w", stream, ErrOutcomeUnknown, err)
+	if err != nil && inDoubt {
+		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
 	}
-	return fmt.Errorf("appending to %q: %w", stream, err)
+	return err
 }
 
 // refused reports an answer that says that nothing was written, and that a retry would get too.

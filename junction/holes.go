@@ -40,7 +40,7 @@ func (f *holeFinder) search(ctx context.Context, log eventlog.Log, point eventlo
 	bounded, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	elections, err := eventlog.ReadElections(bounded, log, justBefore)
-	if err != nil && !isBarred(err) {
+	if err != nil && !eventlog.IsBarred(err) {
 		return unanswered(err)
 	}
 	var previous *eventlog.Record

@@ -2,6 +2,7 @@ package junction
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -56,8 +57,12 @@ func (s *Source) followInputStream(ctx context.Context, from Cursor, known Revis
 		return found, unanswered(err)
 	}
 	for record, err := range eventlog.Watched(ctx, subscribe, overdue) {
-		if err != nil {
+		// The store names the stream in its own errors, but the watchdog does not.
+		if errors.Is(err, eventlog.ErrSilent) || errors.Is(err, context.DeadlineExceeded) {
 			return fmt.Errorf("following %q: %w", stream, err)
+		}
+		if err != nil {
+			return err
 		}
 		next.Store(record.Revision + 1)
 		if err := reader.take(ctx, record); err != nil {
@@ -74,7 +79,7 @@ func (s *Source) followInputStream(ctx context.Context, from Cursor, known Revis
 // revision. It returns how far it came, which is short of that if the stream has lost it too.
 func (s *Source) readKept(ctx context.Context, from Cursor, through uint64, known Revisions, put putStep) (Cursor, error) {
 	reader, _, err := s.newInputReader(ctx, from, known, put)
-	if isBarred(err) {
+	if eventlog.IsBarred(err) {
 		return from, nil
 	}
 	if err != nil {
@@ -98,8 +103,11 @@ func (s *Source) readKept(ctx context.Context, from Cursor, through uint64, know
 
 func (s *Source) newInputReader(ctx context.Context, from Cursor, known Revisions, put putStep) (reader *inputReader, end uint64, err error) {
 	next, end, err := s.seekInputStream(ctx, from)
-	if err != nil {
+	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, 0, fmt.Errorf("reading %q: %w", s.projection.Target, unanswered(err))
+	}
+	if err != nil {
+		return nil, 0, err
 	}
 	cursor := Cursor{Position: from.Position, InputStream: s.projection.Target, InputNext: next}
 	return &inputReader{source: s, put: put, cursor: cursor, known: known, fromBeginning: from.Position == eventlog.Position{}}, end, nil
@@ -158,7 +166,7 @@ func (r *inputReader) inputsOf(ctx context.Context, emitted input.Emitted) (inpu
 		return emitted.Inputs, true, nil
 	}
 	upstream, found, err := readRevision(ctx, r.source.log, emitted.Origin.Stream, emitted.Origin.Revision)
-	if isBarred(err) {
+	if eventlog.IsBarred(err) {
 		return nil, false, nil
 	}
 	if !found {

@@ -186,7 +186,7 @@ func (k *keeper) judgeProgress(ctx context.Context, scanned eventlog.Position) e
 	last, _, err := eventlog.Last(ctx, k.source.log, projection.Target)
 	if err != nil {
 		remedy := "look at the server's load and its log"
-		if isBarred(err) {
+		if eventlog.IsBarred(err) {
 			remedy = "use --junction direct, or change the routes, which names another stream"
 		}
 		return eventlog.Problemf(remedy, "input stream %q cannot be read: %w", projection.Target, err)

@@ -56,7 +56,7 @@ func isCounted(in input.Input) bool { return in.Kind != input.Unreadable && in.K
 func (r *inputReader) readMissed(ctx context.Context, missed input.Missed) (records []eventlog.Record, complete bool, err error) {
 	for revision := missed.To; !r.known.has(missed.Stream, revision); revision-- {
 		record, found, err := readRevision(ctx, r.source.log, missed.Stream, revision)
-		if err != nil && !isBarred(err) {
+		if err != nil && !eventlog.IsBarred(err) {
 			return nil, false, err
 		}
 		if !found {

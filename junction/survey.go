@@ -169,7 +169,7 @@ func (f *clueFinder) isClue(ctx context.Context, record eventlog.Record) (bool, 
 		return false, nil
 	}
 	_, found, err := readRevision(ctx, f.log, record.Stream, record.Revision-1)
-	if isBarred(err) {
+	if eventlog.IsBarred(err) {
 		return true, nil
 	}
 	return !found, err
@@ -177,11 +177,6 @@ func (f *clueFinder) isClue(ctx context.Context, record eventlog.Record) (bool, 
 
 func isTombstone(record eventlog.Record) bool {
 	return record.Type == tombstoneType || record.Revision == math.MaxInt64
-}
-
-// isBarred tells a stream that no retry will open.
-func isBarred(err error) bool {
-	return errors.Is(err, eventlog.ErrTombstoned) || errors.Is(err, eventlog.ErrDenied)
 }
 
 // readRevision reads one event of a stream, unless it has expired or was deleted.

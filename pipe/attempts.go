@@ -53,7 +53,7 @@ func (r *Run) recoverWaiting() job {
 	attempts := r.takeAttempts()
 	// A large fleet's checkpoints are long, and most recoveries do without them.
 	needsCheckpoints := r.fleet.IsSingle() || slices.ContainsFunc(attempts, func(a *attempt) bool {
-		return a.loss != nil || a.node.refusal != nil && !isBarred(a.node.refusal)
+		return a.loss != nil || a.node.refusal != nil && !eventlog.IsBarred(a.node.refusal)
 	})
 	r.recovering = true
 	return func(ctx context.Context) func() error {

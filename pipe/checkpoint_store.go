@@ -24,11 +24,6 @@ const (
 	maxPagesRead = 4096
 )
 
-// isBarred tells a stream that this account will not get at by trying again.
-func isBarred(err error) bool {
-	return errors.Is(err, eventlog.ErrTombstoned) || errors.Is(err, eventlog.ErrDenied)
-}
-
 // Checkpoints holds each node's checkpoints, newest first.
 type Checkpoints map[string][]Checkpoint
 
@@ -95,11 +90,14 @@ func readPages(ctx context.Context, log eventlog.Reader, stream, outputStream st
 
 	heartbeats := map[output.Fingerprint]Heartbeat{}
 	for record, err := range log.Read(ctx, stream, eventlog.Range{From: eventlog.End, Backwards: true, Limit: limit}) {
-		if isBarred(err) {
+		if eventlog.IsBarred(err) {
 			return nil
 		}
+		if err != nil && ctx.Err() != nil {
+			return fmt.Errorf("reading %q: %w", stream, context.Cause(ctx))
+		}
 		if err != nil {
-			return fmt.Errorf("reading %q: %w", stream, causeOf(ctx, err))
+			return err
 		}
 		timeout.Reset(readTimeout)
 		decoded, checkpoints, ok := decodePage(record, wanted)
@@ -119,14 +117,6 @@ func readPages(ctx context.Context, log eventlog.Reader, stream, outputStream st
 	return nil
 }
 
-// causeOf prefers the reason why the context ended, if it has.
-func causeOf(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
 // appendPages writes the pages of one snapshot, and returns the revision of the last.
 func appendPages(ctx context.Context, log eventlog.Appender, stream string, pages []eventlog.Event) (revision uint64, err error) {
 	for _, event := range pages {
@@ -134,7 +124,7 @@ func appendPages(ctx context.Context, log eventlog.Appender, stream string, page
 		revision, err = log.Append(bounded, stream, eventlog.Any, event)
 		cancel()
 		if err != nil {
-			return 0, fmt.Errorf("writing a checkpoint to %q: %w", stream, err)
+			return 0, fmt.Errorf("writing a checkpoint: %w", err)
 		}
 	}
 	return revision, nil
@@ -147,7 +137,7 @@ func setMaxCount(ctx context.Context, log output.Store, stream string, choose fu
 	defer cancel()
 	record, found, err := eventlog.Last(ctx, log, eventlog.MetadataStream(stream))
 	if err != nil {
-		return fmt.Errorf("reading the metadata of %q: %w", stream, err)
+		return err
 	}
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(record.Data, &fields) != nil || fields == nil {

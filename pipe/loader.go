@@ -46,14 +46,14 @@ func (l loader) read(ctx context.Context, flow Flow, known []Checkpoint) (Saved,
 // recover calls [Recover], and again with what the log shows if that may change the answer.
 func (l loader) recover(ctx context.Context, flow Flow, saved Saved, claim Claim) (*Machine, error) {
 	machine, refusal := l.recoverChecked(ctx, flow, saved, claim)
-	if !endsWithCorrection(refusal) {
+	if !EndsWithCorrection(refusal) {
 		return machine, refusal
 	}
 
 	bounded, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	correction, found, err := junction.LastInTransitSet(bounded, l.log, flow.Routes.Node(), flow.OutputStream)
-	if err != nil && !isBarred(err) {
+	if err != nil && !eventlog.IsBarred(err) {
 		return nil, err
 	}
 	if !found {
@@ -97,7 +97,7 @@ func (l loader) check(ctx context.Context, flow Flow, checkpoint Checkpoint) err
 	// A read of a stream gives no position for an event of an old TCP transaction.
 	hasPosition := record.Position != eventlog.Position{}
 	switch {
-	case isBarred(err), mayHaveExpired:
+	case eventlog.IsBarred(err), mayHaveExpired:
 		return nil
 	case err != nil:
 		return fmt.Errorf("reading %s: %w", last, err)

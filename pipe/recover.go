@@ -32,7 +32,7 @@ type Saved struct {
 func Recover(flow Flow, saved Saved, claim Claim) (*Machine, error) {
 	whole := newRecovery(flow, saved)
 	machine, err := whole.machine(claim)
-	if saved.Correction == nil || !endsWithCorrection(err) {
+	if saved.Correction == nil || !EndsWithCorrection(err) {
 		return machine, err
 	}
 
@@ -55,7 +55,7 @@ func Recover(flow Flow, saved Saved, claim Claim) (*Machine, error) {
 	return machine, nil
 }
 
-func endsWithCorrection(refusal error) bool {
+func EndsWithCorrection(refusal error) bool {
 	return errors.Is(refusal, junction.ErrLost) || errors.Is(refusal, ErrContradiction) || errors.Is(refusal, ErrUnaccounted)
 }
 

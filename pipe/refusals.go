@@ -95,6 +95,6 @@ func shellWord(text string) string {
 // IsRefusal tells an error that parks one node from one that ends the connection.
 func IsRefusal(err error) bool {
 	_, isReplaced := errors.AsType[*ReplacedError](err)
-	return isReplaced || endsWithCorrection(err) || isBarred(err) ||
+	return isReplaced || EndsWithCorrection(err) || eventlog.IsBarred(err) ||
 		errors.Is(err, output.ErrForeignStream) || errors.Is(err, eventlog.ErrTooLarge)
 }

@@ -148,7 +148,7 @@ func (r *Run) noticeIfBarred(kind NoticeKind, node string, err error, remedy str
 	switch {
 	case err == nil:
 		r.notice(Notice{Kind: kind, Node: node})
-	case isBarred(err), errors.Is(err, eventlog.ErrTooLarge):
+	case eventlog.IsBarred(err), errors.Is(err, eventlog.ErrTooLarge):
 		r.notice(Notice{Kind: kind, Node: node, Problem: &eventlog.Problem{Cause: err, Remedy: remedy}})
 	default:
 		return err

@@ -80,11 +80,11 @@ func ReadStarts(ctx context.Context, log eventlog.Reader) (Starts, error) {
 	defer cancel()
 	starts := Starts{ofNode: map[string]Start{}, ofAllNodes: map[string]Start{}}
 	for record, err := range log.Read(ctx, StartsStream, eventlog.Range{}) {
-		if isBarred(err) {
+		if eventlog.IsBarred(err) {
 			break
 		}
 		if err != nil {
-			return Starts{}, fmt.Errorf("reading %q: %w", StartsStream, err)
+			return Starts{}, err
 		}
 		starts.add(record)
 	}

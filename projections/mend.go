@@ -85,7 +85,7 @@ func (d Definition) rebuild(ctx context.Context, store Store) error {
 		return err
 	}
 	if err := store.Delete(ctx, d.Target); err != nil {
-		return fmt.Errorf("deleting %q: %w", d.Target, err)
+		return err
 	}
 	if err := sendCommand(ctx, store, eventlog.Reset, d.Name); err != nil {
 		return err

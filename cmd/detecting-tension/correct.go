@@ -108,7 +108,7 @@ func (c correctCommand) correctAll(ctx context.Context, app *app, store eventlog
 			}
 			done, err := c.correct(ctx, app, store, node)
 			outcomes[i] = outcome{done, err}
-			if err != nil && !isBarred(err) {
+			if err != nil && !eventlog.IsBarred(err) {
 				givenUp.Store(true)
 			}
 			return nil
@@ -150,7 +150,7 @@ func (c correctCommand) correct(ctx context.Context, app *app, store eventlog.Ap
 		scope = "the flow to " + outputStream
 	}
 	next, err := store.Next(ctx, outputStream)
-	if err != nil && !isBarred(err) {
+	if err != nil && !eventlog.IsBarred(err) {
 		return "", err
 	}
 	if err == nil {
@@ -178,9 +178,4 @@ func (c correctCommand) withRemedy(err error, node string) error {
 	}
 	cause, _ := eventlog.Explain(err)
 	return eventlog.Problemf(remedy, "the outcome for node %q is unknown: %s", node, cause)
-}
-
-// isBarred tells a stream that this account will not get at by trying again.
-func isBarred(err error) bool {
-	return errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned)
 }

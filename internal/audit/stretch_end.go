@@ -2,7 +2,6 @@ package audit
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -28,7 +27,7 @@ func (s *stretch) beginEnd(ctx context.Context) error {
 		// The stream reads as empty, but may have had outputs.
 		_, isReadable, next, err := output.ReadEnd(ctx, s.verifier.log, s.stream.Name)
 		if err != nil {
-			return fmt.Errorf("reading %q: %w", s.stream.Name, err)
+			return err
 		}
 		if !isReadable {
 			s.expire(next)

@@ -151,14 +151,14 @@ func (v *verifier) cut(ctx context.Context, stream string) ([]uint64, error) {
 	from := v.options.From
 	_, _, next, err := output.ReadEnd(ctx, v.log, stream)
 	if err != nil {
-		return nil, fmt.Errorf("reading %q: %w", stream, err)
+		return nil, err
 	}
 	if from > next {
 		return nil, fmt.Errorf("there is no revision %d to go on from: %q has had %s", from, stream, Count(next, "event"))
 	}
 	first, found, err := eventlog.First(v.log.Read(ctx, stream, eventlog.Range{From: from, Limit: 1}))
 	if err != nil {
-		return nil, fmt.Errorf("reading %q: %w", stream, err)
+		return nil, err
 	}
 
 	revisions := []uint64{from}
@@ -273,7 +273,7 @@ func eachStretch(ctx context.Context, stretches []*stretch, step func(context.Co
 
 // excuse ends the stretch if the error concerns only its stream, and returns any other.
 func (s *stretch) excuse(err error) error {
-	isOwn := errors.Is(err, eventlog.ErrTombstoned) || errors.Is(err, eventlog.ErrDenied) || errors.Is(err, output.ErrForeignStream)
+	isOwn := eventlog.IsBarred(err) || errors.Is(err, output.ErrForeignStream)
 	if !isOwn {
 		return err
 	}

@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -44,7 +43,7 @@ func readScavengePoints(ctx context.Context, log eventlog.Reader) ([]eventlog.Po
 	var points []eventlog.Position
 	for record, err := range log.Read(ctx, eventlog.ScavengePoints, eventlog.Range{}) {
 		if err != nil {
-			return nil, fmt.Errorf("reading %q: %w", eventlog.ScavengePoints, err)
+			return nil, err
 		}
 		points = append(points, record.Position)
 	}

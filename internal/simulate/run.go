@@ -133,7 +133,7 @@ func (p *player) openNode(ctx context.Context, log eventlog.Log) error {
 	// Under the rule "once" the last output is not said again, and may still be owed a cut.
 	last, found, err := eventlog.Last(ctx, log, p.simulation.Flow.OutputStream)
 	if err != nil {
-		return fmt.Errorf("reading %q: %w", p.simulation.Flow.OutputStream, err)
+		return err
 	}
 	n.owesCut = found && p.model.remembers && !output.Decode(last).Stale(n.lastStaged)
 
@@ -146,7 +146,7 @@ func followOutputs(ctx context.Context, log eventlog.AllReader, flow pipe.Flow, 
 	prefix, _, isFleet := strings.Cut(flow.OutputStream, "{node}")
 	for message, err := range log.SubscribeAll(ctx, after, []string{prefix}) {
 		if err != nil {
-			return fmt.Errorf("following %q: %w", flow.OutputStream, err)
+			return err
 		}
 		if message.Kind != eventlog.Appeared || !isFleet && message.Stream != flow.OutputStream {
 			continue

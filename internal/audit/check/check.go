@@ -3,7 +3,6 @@ package check
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -132,7 +131,7 @@ func (c *checker) openUpstream(ctx context.Context) (_ Grade, _ string, err erro
 func (c *checker) checkCheckpoints(ctx context.Context) (Grade, string, error) {
 	stream := c.config.Fleet.CheckpointStream()
 	_, err := c.log.Next(ctx, stream)
-	if errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned) {
+	if eventlog.IsBarred(err) {
 		return gradeNoted, fmt.Sprintf("%q cannot be written, so a restart reads on from the last output: %v", stream, err), nil
 	}
 	return gradePassed, fmt.Sprintf("%q can be written", stream), err

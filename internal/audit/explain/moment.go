@@ -120,7 +120,7 @@ func (m Moment) locate(ctx context.Context, log eventlog.Reader) (Moment, error)
 	}
 	record, found, err := eventlog.First(log.Read(ctx, m.Stream, eventlog.Range{From: m.Revision, Limit: 1}))
 	if err != nil {
-		return m, fmt.Errorf("reading %q: %w", m.Stream, err)
+		return m, err
 	}
 	if !found || record.Revision != m.Revision || record.Position == (eventlog.Position{}) {
 		return m, eventlog.Problemf("check its name; if it has expired, give its time or its position", "the store does not show the event %d@%s", m.Revision, m.Stream)

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"slices"
 	"time"
@@ -78,7 +77,7 @@ func (e *explainer) findTail(ctx context.Context) (nearest output.Tail, limit ev
 	limit = e.head.Position
 	_, _, next, err := output.ReadEnd(ctx, e.log, e.stream.Name)
 	if err != nil {
-		return nearest, limit, fmt.Errorf("reading %q: %w", e.stream.Name, err)
+		return nearest, limit, err
 	}
 	// The causes of outputs are in order, though the outputs' own times say little:
 	// after a day's outage, a whole day's outputs are written in a second.
@@ -249,7 +248,7 @@ func (e *explainer) lastWhere(ctx context.Context, streams []string, test func(e
 			return passes, err
 		})
 		if err != nil {
-			return furthest, fmt.Errorf("reading %q: %w", stream, err)
+			return furthest, err
 		}
 	}
 	return furthest, nil

@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"fmt"
 	"iter"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -63,7 +62,7 @@ func (r *Reader) Fill(ctx context.Context, log eventlog.Reader, pageSize int) er
 	}
 	for record, err := range log.Read(ctx, r.stream.Name, eventlog.Range{From: r.next, Limit: pageSize}) {
 		if err != nil {
-			return fmt.Errorf("reading %q: %w", r.stream.Name, err)
+			return err
 		}
 		if record.Revision >= r.end {
 			break

@@ -135,7 +135,7 @@ func (s *Survey) addNewest(ctx context.Context, log eventlog.AllReader, events i
 func (s *Survey) addTail(ctx context.Context, log eventlog.Reader, stream string) error {
 	size := 0
 	for record, err := range log.Read(ctx, stream, eventlog.Range{From: eventlog.End, Backwards: true, Limit: tailEvents}) {
-		if errors.Is(err, eventlog.ErrDenied) || errors.Is(err, eventlog.ErrTombstoned) {
+		if eventlog.IsBarred(err) {
 			return nil
 		}
 		if err != nil {
