@@ -223,8 +223,8 @@ func (v *verifier) survey(ctx context.Context, stretches []*stretch) (err error)
 		return err
 	}
 	from := v.earliest(stretches, v.fleet.AllNodes)
-	v.progress.Total.Store(int64(v.head.Position.Commit - from.Commit))
 	v.scavenges, err = findScavenges(ctx, v.log, v.fleet.Flow.Routes, from)
+	v.progress.Total.Store(v.scavenges.writtenBetween(from, v.head.Position))
 	return err
 }
 

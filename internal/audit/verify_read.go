@@ -35,7 +35,7 @@ func (v *verifier) read(ctx context.Context, stretches []*stretch, nodes *census
 		if err != nil {
 			return err
 		}
-		v.progress.Done.Add(int64(record.Position.Commit - reached.Commit))
+		v.progress.Done.Add(v.scavenges.writtenBetween(reached, record.Position))
 		reached = record.Position
 
 		inputs = routes.Match(inputs[:0], record)

@@ -61,6 +61,21 @@ func (s scavenges) beganBetween(after, before eventlog.Position) bool {
 	return index < len(s.points) && before.After(s.points[index])
 }
 
+// writtenBetween is how many bytes of log were written between two positions.
+// It leaves out the rest of the chunk that a store skips after a scavenge point.
+func (s scavenges) writtenBetween(from, to eventlog.Position) int64 {
+	written := int64(to.Commit - from.Commit)
+	first, _ := slices.BinarySearchFunc(s.points, from, eventlog.Position.Compare)
+	for _, point := range s.points[first:] {
+		nextChunk := eventlog.ChunkEnd(point.Commit + 1)
+		if nextChunk > to.Commit {
+			break
+		}
+		written -= int64(nextChunk - point.Commit)
+	}
+	return written
+}
+
 // checkUnchanged fails if a scavenge has begun since these were found. What it removes looks like a difference.
 func (s scavenges) checkUnchanged(ctx context.Context, log eventlog.Reader) error {
 	points, err := readScavengePoints(ctx, log)

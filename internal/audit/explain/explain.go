@@ -24,7 +24,7 @@ const (
 	MaxInputs = 10_000
 	// pageSize is how many events of the output stream are read at a time.
 	pageSize = 64
-	// afterBytes is how far past the span the log is searched for inputs.
+	// afterBytes is how much of upstream is read past the span, in search of inputs.
 	afterBytes = 4 << 20
 	// quietStore is how long before the span the store's newest event must be, to be worth a note.
 	quietStore = time.Minute
@@ -58,6 +58,14 @@ type Origin struct {
 	Time      time.Time `json:"time,omitzero"`
 	InTransit int64     `json:"inTransit"`
 }
+
+// The kinds of [Origin].
+const (
+	fromOutput     = "output"
+	fromCheckpoint = "checkpoint"
+	fromStartPoint = "start point"
+	fromBeginning  = "beginning"
+)
 
 // explainer is one run.
 type explainer struct {
@@ -94,6 +102,10 @@ type explainer struct {
 	// listed is the last input that has been through the list. within and after count the lines in and after the span.
 	listed        eventlog.Position
 	within, after int
+	// wantedAfter is how many lines are to follow the span.
+	wantedAfter int
+
+	losses losses
 }
 
 // Explain lists a node's inputs in and around the span. node must be one of the fleet's.
@@ -106,20 +118,34 @@ func Explain(ctx context.Context, log eventlog.Log, fleet pipe.Fleet, node strin
 	if err := e.open(ctx, span); err != nil {
 		return Explanation{}, err
 	}
-	from, err := e.findOrigin(ctx)
+	opened := *e
+	e.wantedAfter = options.Around
+	if err := e.list(ctx); err != nil {
+		return Explanation{}, err
+	}
+	isWhole, err := e.listEarlier(ctx, opened)
 	if err != nil {
 		return Explanation{}, err
 	}
-	if err := e.begin(ctx, from); err != nil {
-		return Explanation{}, err
+	e.addNotes(isWhole)
+	return e.answer, nil
+}
+
+// list folds from a saved state near the span, and lists the inputs.
+func (e *explainer) list(ctx context.Context) error {
+	from, err := e.findOrigin(ctx)
+	if err != nil {
+		return err
 	}
-	for goesBack := true; goesBack; {
-		goesBack, err = e.read(ctx)
-		if err != nil {
-			return Explanation{}, err
+	if err := e.begin(ctx, from); err != nil {
+		return err
+	}
+	for {
+		goesBack, err := e.read(ctx)
+		if err != nil || !goesBack {
+			return err
 		}
 	}
-	return e.answer, e.addNotes(ctx)
 }
 
 func (e *explainer) open(ctx context.Context, span Span) (err error) {
@@ -166,7 +192,7 @@ func (e *explainer) begin(ctx context.Context, from origin) (err error) {
 		return err
 	}
 
-	origin := Origin{Kind: "beginning"}
+	origin := Origin{Kind: fromBeginning}
 	switch {
 	case from.checkpoint != nil:
 		for e.next != nil && !e.next.Cause.After(from.position()) {
@@ -176,11 +202,11 @@ func (e *explainer) begin(ctx context.Context, from origin) (err error) {
 		}
 		e.link = e.versions.Own().From(from.checkpoint.State)
 		e.dormant = from.checkpoint.Dormant
-		origin = Origin{Kind: "checkpoint", Event: from.checkpoint.Written.String()}
+		origin = Origin{Kind: fromCheckpoint, Event: from.checkpoint.Written.String()}
 	case e.last != nil && e.link.From == e.last.Cause.Position:
-		origin = Origin{Kind: "output", Event: fmt.Sprintf("%d@%s", e.last.Revision, e.stream.Name)}
+		origin = Origin{Kind: fromOutput, Event: fmt.Sprintf("%d@%s", e.last.Revision, e.stream.Name)}
 	case e.link.From != eventlog.Position{}:
-		origin = Origin{Kind: "start point", Event: e.start.Event.String()}
+		origin = Origin{Kind: fromStartPoint, Event: e.start.Event.String()}
 	}
 	e.from = e.link.From
 	origin.InTransit = e.link.Fold.Count().InTransit()
@@ -243,9 +269,12 @@ func (e *explainer) read(ctx context.Context) (goesBack bool, err error) {
 	routes := e.fleet.Flow.Routes
 	var (
 		inputs []input.Input
-		// passed is the first record after the span.
-		passed eventlog.Position
+		// bytesAfter is the size of the records that have been read after the span.
+		bytesAfter uint64
 	)
+	if err := e.findLosses(ctx); err != nil {
+		return false, err
+	}
 	for record, err := range eventlog.ReadAll(ctx, e.log, e.link.From, e.head.Position, routes.Prefixes()) {
 		if err != nil {
 			return false, err
@@ -257,11 +286,14 @@ func (e *explainer) read(ctx context.Context) (goesBack bool, err error) {
 			if e.last.Cause.After(e.link.From) {
 				return true, nil
 			}
+			if err := e.findLosses(ctx); err != nil {
+				return false, err
+			}
 		}
-		if passed == (eventlog.Position{}) && e.span.To.compare(record.Position, record.Created) < 0 {
-			passed = record.Position
+		if bytesAfter > 0 || e.span.To.compare(record.Position, record.Created) < 0 {
+			bytesAfter += record.StoredSize()
 		}
-		if passed != (eventlog.Position{}) && (e.after >= e.options.Around || record.Position.Commit-passed.Commit > afterBytes) {
+		if bytesAfter > 0 && (e.after >= e.wantedAfter || bytesAfter > afterBytes) {
 			break
 		}
 
@@ -272,6 +304,11 @@ func (e *explainer) read(ctx context.Context) (goesBack bool, err error) {
 		in := link.For(e.stream.Node, inputs)
 		if in != nil && in.Kind != input.Unrouted {
 			e.take(in, record)
+		}
+		if in != nil && e.link.SetsCount(in) {
+			if err := e.findLosses(ctx); err != nil {
+				return false, err
+			}
 		}
 		if e.within == MaxInputs {
 			e.note("The range is cut off after %d inputs. Go on from the last of them.", MaxInputs)
@@ -290,6 +327,9 @@ func (e *explainer) take(in *input.Input, record eventlog.Record) {
 	}
 	e.listed = in.Origin.Position
 	line := e.describe(in, outcome, before)
+	if e.losses.cause != "" {
+		line = e.withoutCount(line, in)
+	}
 	if junction.IsCorrectionsStream(record.Stream) && in.Kind != input.Unreadable {
 		line.Correction = &Correction{Reason: junction.CorrectionReason(record)}
 	}
@@ -317,19 +357,17 @@ func (e *explainer) note(format string, args ...any) {
 	}
 }
 
-func (e *explainer) addNotes(ctx context.Context) error {
+func (e *explainer) addNotes(isWhole bool) {
 	if e.span.From.compare(e.head.Position, e.head.Created.Add(quietStore)) > 0 && !e.head.Created.IsZero() {
 		e.note("The store holds nothing so late. Its newest event is of %s, by its own clock.", e.head.Created.In(e.options.Zone).Format(timeLayout))
 	}
-	if len(e.answer.Inputs) == 0 {
+	if e.losses.metAny {
+		e.note("A scavenge has removed events of upstream, which are not listed. `detecting-tension verify` says which outputs they concern.")
+	}
+	if !isWhole {
+		e.note("Earlier inputs are not listed, as it would take long to count up to them. To wait for that, give --at %s.", e.from)
+	}
+	if len(e.answer.Inputs) == 0 && isWhole && !e.losses.metAny {
 		e.note("No input of this node lies there. If there should be some, `detecting-tension check` tries the routes.")
 	}
-	point, err := eventlog.LastScavenge(ctx, e.log)
-	if err != nil {
-		return err
-	}
-	if point.After(e.from) {
-		e.note("The store has been scavenged since then. An event that had expired or was deleted is not listed, nor counted; `detecting-tension verify` finds out whether any is gone.")
-	}
-	return nil
 }

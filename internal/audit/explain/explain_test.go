@@ -2,6 +2,7 @@ package explain
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -177,4 +178,58 @@ func TestWhereOutputsAreRareItBeginsAtACheckpoint(t *testing.T) {
 		w.serve(pipe.StartAt{})
 	}
 	expectNear()
+}
+
+func TestInputsAreListedAcrossTheJumpThatAScavengeLeaves(t *testing.T) {
+	w := newWorld(t, statemachine.Pull)
+	w.Play("o")
+	w.store.Scavenge(t)
+	w.Play("SRP")
+	w.serve(pipe.StartAt{})
+	explanation := w.explain(at(Moment{Time: time.Now()}), 3)
+	require.Len(t, explanation.Inputs, 3)
+	assert.Equal(t, Written, explanation.Inputs[2].Verdict)
+	assert.Empty(t, explanation.Notes)
+
+	w.Play("S")
+	w.store.Scavenge(t)
+	w.Play("RP")
+	around := w.explain(at(Moment{Position: explanation.Inputs[2].Event.Position}), 3)
+	assert.Len(t, around.Inputs, 2+1+3)
+}
+
+func TestThereIsNoVerdictWhereUpstreamIsLost(t *testing.T) {
+	for name, test := range map[string]struct {
+		history string
+		want    []Verdict
+	}{
+		"at the beginning": {"SPRSRP", []Verdict{Unknown, Written, InTransit}},
+		"after an output":  {"PSPRSRP", []Verdict{Written, Unknown, Written, InTransit}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, statemachine.Pull)
+			w.Play(test.history)
+			w.serve(pipe.StartAt{})
+			require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, w.Staging, eventlog.Any, eventlog.Retention{MaxCount: 1}))
+			w.store.Scavenge(t)
+			w.Play("SP")
+			assert.Equal(t, test.want, w.verdicts())
+
+			explanation := w.explain(at(Moment{Time: time.Now()}), 20)
+			assert.Regexp(t, `^.*\n.*\nthe count is unknown .*scavenged\n`, explanation.String())
+			assert.Regexp(t, `pull +\? .*the count here is unknown`, explanation.String())
+			assert.NotContains(t, explanation.String(), "never written")
+			printed, err := json.Marshal(explanation)
+			require.NoError(t, err)
+			assert.Contains(t, string(printed), `"inTransit":null,"tensed":null`)
+		})
+	}
+}
+
+func TestAnErrorNamesItsStreamOnce(t *testing.T) {
+	w := newWorld(t, statemachine.Pull)
+	require.NoError(t, w.Log.Tombstone(t.Context(), "closed"))
+	_, err := Explain(t.Context(), w.Log, w.fleet, w.Node, at(Moment{Stream: "closed"}), Options{Zone: time.UTC})
+	require.True(t, eventlog.IsBarred(err))
+	assert.Equal(t, 1, strings.Count(err.Error(), `"closed"`))
 }

@@ -50,6 +50,9 @@ const (
 	NeverWritten    Verdict = "never written"
 )
 
+// Unknown is the verdict on a pull with no output, where upstream has lost inputs that the count rests on.
+const Unknown Verdict = "unknown"
+
 // Line is one input, and what it did.
 type Line struct {
 	Time  time.Time        `json:"time"`
@@ -61,6 +64,8 @@ type Line struct {
 	Keys       []string    `json:"keys,omitempty"`
 	Correction *Correction `json:"correction,omitempty"`
 
+	// CountUnknown says what upstream has lost, if that leaves InTransit and Tensed unknown.
+	CountUnknown string `json:"countUnknown,omitempty"`
 	// InTransit is the count after the input. KeysInTransit has the oldest keys, as far as they are known.
 	InTransit     int64    `json:"inTransit"`
 	KeysInTransit []string `json:"keysInTransit,omitempty"`

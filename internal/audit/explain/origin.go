@@ -15,7 +15,8 @@ import (
 // This file finds the saved state from which the fold begins.
 
 const (
-	// nearBytes is how much of the log is read without looking for a nearer state.
+	// nearBytes is how far apart two positions may be for the log between them to be read without
+	// looking for a nearer state. They may hold far less, so see also [explainer.listEarlier].
 	nearBytes = 1 << 20
 	// lookBackBytes is how far before the moment old checkpoints are looked for. A fleet
 	// writes them less often, so it has that much more for each nodesPerLookBack.

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -35,6 +36,10 @@ func (e Explanation) String() string {
 		at += " to " + audit.Printable(e.Span.To.String())
 	}
 	fmt.Fprintf(&text, "node %s at %s\ncounted from %s\n", audit.Printable(e.Node), at, e.Origin)
+	unknown := slices.IndexFunc(e.Inputs, func(line Line) bool { return line.CountUnknown != "" })
+	if unknown >= 0 {
+		fmt.Fprintf(&text, "the count is unknown where it shows ?: %s\n", e.Inputs[unknown].CountUnknown)
+	}
 	if len(e.Inputs) > 0 {
 		text.WriteString("\n" + e.table())
 	}
@@ -74,8 +79,8 @@ func (e Explanation) table() string {
 		if line.Place == Within {
 			mark = ">"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%s\n",
-			mark, line.Time.Format(clockLayout), line.what(), line.InTransit, audit.Printable(line.Event.String()), line.remark())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n",
+			mark, line.Time.Format(clockLayout), line.what(), line.count(), audit.Printable(line.Event.String()), line.remark())
 	}
 	if !isMarked {
 		fmt.Fprintln(table, ">\t\t\t\t\t")
@@ -98,6 +103,13 @@ func (l Line) what() string {
 		return fmt.Sprintf("%s %d", what, l.Proposals)
 	}
 	return what
+}
+
+func (l Line) count() string {
+	if l.CountUnknown != "" {
+		return "?"
+	}
+	return strconv.FormatInt(l.InTransit, 10)
 }
 
 func (l Line) remark() string {
