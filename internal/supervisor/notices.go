@@ -98,7 +98,7 @@ func (n *nodeRecord) stuck() Explanation {
 		}
 		cause += "; the oldest keys are " + strings.Join(keys, ", ")
 	}
-	remedy := fmt.Sprintf("if `check` finds the node's id right, ask the producer how many are in transit and run `%s`; or set --lost-after, which writes lost proposals off",
+	remedy := fmt.Sprintf("make sure that the node's id is the one that the consensus writes; if it is, ask the producer how many are in transit and run `%s`; or set --lost-after, which writes lost proposals off",
 		pipe.CorrectCommand(n.stream.Node, n.stream.Name, "--in-transit N"))
 	return Explanation{Cause: cause, Remedy: remedy}
 }

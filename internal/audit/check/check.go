@@ -125,7 +125,8 @@ func (c *checker) openUpstream(ctx context.Context) (_ Grade, _ string, err erro
 	if c.source.ReadsAll() {
 		return gradePassed, "this account may read $all", nil
 	}
-	return gradeNoted, "this account may not read $all, so the service goes without the guard, failover and true lag, and only the streams that a route names in full are tried here", nil
+	return gradeNoted, "this account may not read $all, so the service depends on the projection alone: it cannot notice an event that the projection leaves out, " +
+		"go on while the projection is slow or stopped, or tell how far behind it is; and only the streams that a route names in full are tried here", nil
 }
 
 func (c *checker) checkCheckpoints(ctx context.Context) (Grade, string, error) {
@@ -148,6 +149,10 @@ func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
 	}
 	c.tell(stepf(gradePassed, "routes", "matches among %s:", audit.Count(seen.Events, "recent event")))
 	for _, route := range seen.Routes {
+		if route.Untried {
+			c.tell(stepf("", "", "%6s  %s (not tried: this account cannot look there)", "-", describe(route.Entry)))
+			continue
+		}
 		c.tell(stepf("", "", "%6d  %s", route.Matched, describe(route.Entry)))
 	}
 
@@ -163,8 +168,18 @@ func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
 		c.tell(Step{Detail: "these lines of the settings file would take those events:", Settings: routes})
 	}
 	if !c.failed && !counts.Pulled && !seen.Matched(input.ConsensusReached) {
-		c.tell(stepf(gradeNoted, "hint", "no pull has been seen yet, so nothing shows that the routes are right; check again once upstream has events"))
+		c.tell(noPullStep(seen))
 	}
+}
+
+// noPullStep is only a note, since the store may be new, or shared with other programs.
+func noPullStep(seen *survey.Survey) Step {
+	streams, types, found := seen.Unrelated()
+	if !found {
+		return stepf(gradeNoted, "hint", "no pull has been seen yet, so nothing shows that the routes are right; check again once upstream has events")
+	}
+	return stepf(gradeNoted, "hint", "no pull has been seen yet, and no route takes any of the recent events, whose streams are %s and whose types are %s; "+
+		"if they are your flow's, describe it under routes in a settings file, as docs/other-flows.md shows; otherwise check again once upstream has events", streams, types)
 }
 
 func describe(entry junction.Entry) string {

@@ -115,7 +115,7 @@ func TestAccountsThatMayNotReadAll(t *testing.T) {
 	w.useAccount(false)
 	w.expect(false, `^FAIL +projection .* is not installed`)
 	require.NoError(t, w.config.Fleet.Flow.Projection().Install(t.Context(), w.Log))
-	w.expect(true, "without the guard, failover and true lag")
+	w.expect(true, "depends on the projection alone")
 	w.append(w.Staging, "V1.LocalProposalStaged", "{}")
 	w.expect(false, `^FAIL +hint .*"V1.LocalProposalStaged"`)
 }
@@ -269,4 +269,22 @@ func TestTheServiceGivesTheHintsUntilTheInputComes(t *testing.T) {
 		}
 		return hasHinted && hints == 0
 	})
+}
+
+func TestARouteThatWasNotTriedShowsNoNumber(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.config.Fleet.Flow = w.Flow(statemachine.Pull, junction.Route{Stream: "blocks-*", Type: "Sealed", Input: input.ConsensusReached})
+	w.expect(true, `^ +0  Sealed in blocks-\*$`)
+	w.useAccount(true)
+	w.config.Junction = junction.Projection
+	w.expect(true, `^ +-  Sealed in blocks-\* \(not tried`, `^ +0  LocalProposalStaged in `)
+}
+
+func TestEventsOfAnotherFlowAreNamed(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.append("Packer-east", "BoxPacked", "{}")
+	w.append("Trucks", "TruckArrived", "{}")
+	w.expect(true, `^note +hint .*"Packer-east", "Trucks" .*"BoxPacked", "TruckArrived"; .*other-flows.md`)
 }

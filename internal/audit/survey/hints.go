@@ -45,6 +45,7 @@ const (
 	wrongPath
 	wrongValue
 	wrongStream
+	wrongNode
 	wrongKey
 	unexplained
 )
@@ -114,6 +115,8 @@ func (s *Survey) hintsFor(kind input.Kind, counts Counts) []Hint {
 			add(wrongPath, s.pathHint(route))
 		case len(route.bodies.values) > 0:
 			add(wrongValue, s.valueHint(route, counts))
+		case !isCovered && route.respeltNode.events > 0:
+			add(wrongNode, s.nodeHint(route))
 		case !isCovered && route.elsewhere.events+route.siblings.events > 0:
 			add(wrongStream, s.streamHint(route, counts))
 		}
@@ -171,6 +174,12 @@ func (s *Survey) valueHint(route *Route, counts Counts) Hint {
 	hint.Problem = eventlog.Problemf("unless such an event is still to come, mend the route's where",
 		"no %s event has %q in %s; the values seen are %s", route.Entry.Type, condition.Equals, condition.Path, values)
 	return hint
+}
+
+// nodeHint gives no route, since one would count the events of another node as this one's.
+func (s *Survey) nodeHint(route *Route) Hint {
+	return Hint{Likely: true, Problem: eventlog.Problemf("check --node: letter case and separators count",
+		"no %s event was seen for the node %q, but some in streams that spell its id otherwise: %s", route.Entry.Type, s.node, route.respeltNode.streams)}
 }
 
 // streamHint is for events in streams that no route reads. In a shared store they

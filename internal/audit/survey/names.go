@@ -100,6 +100,25 @@ func isSibling(entry *junction.Entry, stream, node string) bool {
 	return begins && (strings.HasSuffix(rest, after) || entry.Prefix && strings.Contains(rest, after))
 }
 
+// respellsNode reports a stream that the route would read, but for letter case and separators in the node's id.
+func respellsNode(entry *junction.Entry, stream, node string) bool {
+	before, after, found := cutNode(entry.Stream, node)
+	rest, begins := strings.CutPrefix(stream, before)
+	if !found || !begins {
+		return false
+	}
+	for end := range min(len(rest), maxNameBytes) + 1 {
+		id := rest[:end]
+		tail := rest[end:]
+		endsWord := tail == "" || isSeparator(rune(tail[0]))
+		fits := tail == after || entry.Prefix && endsWord && strings.HasPrefix(tail, after)
+		if fits && id != node && bare(id) == bare(node) {
+			return true
+		}
+	}
+	return false
+}
+
 // isRespelt reports a stream that the route would read, but for letter case and separators.
 func isRespelt(entry *junction.Entry, stream string) bool {
 	if !entry.Prefix {

@@ -48,6 +48,8 @@ type Survey struct {
 	// head is the position of the newest of them.
 	head  eventlog.Position
 	pulls int
+	// uncovered are the events that no route has both the stream and the type of.
+	uncovered sighting
 	// staged counts the Staged events among consecutive ones, and waited the pulls after the oldest of them.
 	staged, waited int
 }
@@ -56,6 +58,8 @@ type Survey struct {
 type Route struct {
 	Entry   junction.Entry
 	Matched int
+	// Untried is set if the account could look at none of the route's streams.
+	Untried bool
 
 	// streamMet is set by any event in the route's streams, and covered by one of its type.
 	streamMet, covered bool
@@ -65,7 +69,9 @@ type Route struct {
 	renamed, unrouted sighting
 	// elsewhere are events that it would match in streams that no route reads, and siblings those in streams that look like another node's.
 	elsewhere, siblings sighting
-	bodies              bodies
+	// respeltNode are those in streams that it would read, were the node's id written with other case or separators.
+	respeltNode sighting
+	bodies      bodies
 }
 
 // sighting is some events of one sort.
@@ -94,17 +100,25 @@ func New(table *junction.Table) *Survey {
 func Recent(ctx context.Context, log Store, table *junction.Table, events int) (*Survey, error) {
 	s := New(table)
 	s.ofStore = true
-	if err := s.addNewest(ctx, log, events); err != nil {
+	err := s.addNewest(ctx, log, events)
+	readsAll := !errors.Is(err, eventlog.ErrDenied)
+	if err != nil && readsAll {
 		return nil, err
 	}
 	for i := range s.Routes {
 		route := &s.Routes[i]
-		if route.streamMet || route.Entry.Prefix || strings.Contains(route.Entry.Stream, placeholder) {
+		if route.streamMet {
 			continue
 		}
-		if err := s.addTail(ctx, log, route.Entry.Stream); err != nil {
+		if route.Entry.Prefix || strings.Contains(route.Entry.Stream, placeholder) {
+			route.Untried = !readsAll
+			continue
+		}
+		err := s.addTail(ctx, log, route.Entry.Stream)
+		if err != nil && !eventlog.IsBarred(err) {
 			return nil, err
 		}
+		route.Untried = !readsAll && errors.Is(err, eventlog.ErrDenied)
 	}
 	return s, nil
 }
@@ -113,9 +127,6 @@ func Recent(ctx context.Context, log Store, table *junction.Table, events int) (
 func (s *Survey) addNewest(ctx context.Context, log eventlog.AllReader, events int) error {
 	size := 0
 	for record, err := range log.Recent(ctx, min(events, math.MaxInt/readPerEvent)*readPerEvent) {
-		if errors.Is(err, eventlog.ErrDenied) {
-			return nil
-		}
 		if err != nil {
 			return err
 		}
@@ -135,9 +146,6 @@ func (s *Survey) addNewest(ctx context.Context, log eventlog.AllReader, events i
 func (s *Survey) addTail(ctx context.Context, log eventlog.Reader, stream string) error {
 	size := 0
 	for record, err := range log.Read(ctx, stream, eventlog.Range{From: eventlog.End, Backwards: true, Limit: tailEvents}) {
-		if eventlog.IsBarred(err) {
-			return nil
-		}
 		if err != nil {
 			return err
 		}
@@ -180,6 +188,7 @@ func (s *Survey) take(record eventlog.Record) input.Kind {
 			continue
 		}
 		route.streamMet = true
+		route.Untried = false
 		readers = append(readers, route)
 		if route.Entry.Type == record.Type {
 			route.covered = true
@@ -189,6 +198,7 @@ func (s *Survey) take(record eventlog.Record) input.Kind {
 	if len(covering) > 0 {
 		return s.takeCovered(record, covering)
 	}
+	s.uncovered.add(record)
 	s.takeUncovered(record, readers)
 	return ""
 }
@@ -259,9 +269,12 @@ func (s *Survey) takeUncovered(record eventlog.Record, readers []*Route) {
 		if holds, _ := route.Entry.Test(record); !holds {
 			continue
 		}
-		if isSibling(&route.Entry, record.Stream, s.node) {
+		switch {
+		case respellsNode(&route.Entry, record.Stream, s.node):
+			route.respeltNode.add(record)
+		case isSibling(&route.Entry, record.Stream, s.node):
 			route.siblings.add(record)
-		} else {
+		default:
 			route.elsewhere.add(record)
 		}
 	}
@@ -280,4 +293,9 @@ func (s *Survey) anyRoute(kind input.Kind, test func(*Route) bool) bool {
 // Matched reports whether an event was an input of the kind.
 func (s *Survey) Matched(kind input.Kind) bool {
 	return s.anyRoute(kind, func(route *Route) bool { return route.Matched > 0 })
+}
+
+// Unrelated names the streams and the types of the events, if there are some and no route covers any.
+func (s *Survey) Unrelated() (streams, types string, found bool) {
+	return s.uncovered.streams.String(), s.uncovered.types.String(), s.Events > 0 && s.uncovered.events == s.Events
 }

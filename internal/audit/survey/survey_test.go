@@ -315,3 +315,20 @@ func TestAFileShowsHowLongAProposalHasWaited(t *testing.T) {
 	assert.True(t, likelyAfter(append([]string{staged}, blocks(many)...)))
 	assert.False(t, likelyAfter(append(blocks(many), staged)))
 }
+
+func TestAMisspeltNodeGetsNoRoute(t *testing.T) {
+	prefixed := junction.Route{Stream: "staging-{node}-*", Type: "LocalProposalStaged", Input: input.LocalProposalStaged}
+	for stream, routes := range map[string][]junction.Route{
+		"staging-N1":     defaultRoutes(),
+		"staging-n_1":    defaultRoutes(),
+		"staging-N1-day": withRoute(prefixed),
+	} {
+		seen, err := Recent(t.Context(), newHistory(stream+" LocalProposalStaged"), tableOf(t, "n1", routes), 100)
+		require.NoError(t, err)
+		hints := seen.Hints(Counts{})
+		require.Len(t, hints, 1)
+		assert.True(t, hints[0].Likely)
+		assert.Regexp(t, stream+`"; check --node`, hints[0].Problem.Error())
+		assert.Empty(t, ExtraRoutes(hints))
+	}
+}
