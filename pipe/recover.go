@@ -55,6 +55,7 @@ func Recover(flow Flow, saved Saved, claim Claim) (*Machine, error) {
 	return machine, nil
 }
 
+// EndsWithCorrection reports whether `correct --in-transit` ends the refusal.
 func EndsWithCorrection(refusal error) bool {
 	return errors.Is(refusal, junction.ErrLost) || errors.Is(refusal, ErrContradiction) || errors.Is(refusal, ErrUnaccounted)
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync/atomic"
 
+	"github.com/alecthomas/kong"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -18,12 +20,12 @@ import (
 const parallelCorrections = 32
 
 type correctCommand struct {
-	InTransit *int   `placeholder:"N" xor:"count" required:"" help:"Say that N proposals are in transit now. N may be 0. It is safe to repeat."`
-	Released  *int   `placeholder:"N" xor:"count" required:"" help:"Take N proposals out of transit that will never be accepted."`
-	Staged    *int   `placeholder:"N" xor:"count" required:"" help:"Count N proposals whose staging was never seen."`
-	Reason    string `placeholder:"TEXT" help:"Why. It is stored with the correction, and explain shows it."`
-	Parked    bool   `help:"Correct only the nodes that the fleet's last checkpoint shows as parked."`
-	Yes       bool   `help:"Correct every node of a fleet that a file or a variable gives."`
+	InTransit *singleCount `placeholder:"N" xor:"count" required:"" help:"Say that N proposals are in transit now. N may be 0. It is safe to repeat."`
+	Released  *int         `placeholder:"N" xor:"count" required:"" help:"Take N proposals out of transit that will never be accepted."`
+	Staged    *int         `placeholder:"N" xor:"count" required:"" help:"Count N proposals whose staging was never seen."`
+	Reason    string       `placeholder:"TEXT" help:"Why. It is stored with the correction, and explain shows it."`
+	Parked    bool         `help:"Correct only the nodes that the fleet's last checkpoint shows as parked, for a cause that a correction ends."`
+	Yes       bool         `help:"Correct every node of a fleet that a file or a variable gives."`
 }
 
 func (correctCommand) Help() string {
@@ -51,6 +53,13 @@ func (c correctCommand) Run(ctx context.Context, app *app) error {
 		if err != nil {
 			return err
 		}
+		nodes, beyondCorrection, err := c.sortOut(ctx, app, log, nodes)
+		if err != nil {
+			return err
+		}
+		for _, refusal := range beyondCorrection {
+			app.report(refusal)
+		}
 		store := newRedialer(ctx, log, app.settings.Store.Dial)
 		defer store.close()
 		if err := c.correctAll(ctx, app, store, nodes); err != nil {
@@ -58,6 +67,9 @@ func (c correctCommand) Run(ctx context.Context, app *app) error {
 		}
 		if !c.readsCheckpoints(app) {
 			warnOfUnknown(ctx, app, log, nodes)
+		}
+		if len(beyondCorrection) > 0 {
+			return errFinding
 		}
 		return nil
 	})
@@ -178,4 +190,25 @@ func (c correctCommand) withRemedy(err error, node string) error {
 	}
 	cause, _ := eventlog.Explain(err)
 	return eventlog.Problemf(remedy, "the outcome for node %q is unknown: %s", node, cause)
+}
+
+// singleCount is a number that may be given only once. The flags of run may hold an
+// --in-transit too, which would otherwise take the place of the correction's.
+type singleCount int
+
+// Decode implements [kong.MapperValue].
+func (n *singleCount) Decode(ctx *kong.DecodeContext) error {
+	if ctx.Value.Set {
+		return errors.New("is given twice: leave out the one among the service's flags")
+	}
+	var text string
+	if err := ctx.Scan.PopValueInto("number", &text); err != nil {
+		return err
+	}
+	number, err := strconv.Atoi(text)
+	if err != nil {
+		return fmt.Errorf("expected a whole number, not %q", text)
+	}
+	*n = singleCount(number)
+	return nil
 }

@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
@@ -53,6 +56,48 @@ func (c correctCommand) nodes(ctx context.Context, app *app, log eventlog.Log) (
 	}
 	slices.Sort(nodes)
 	return nodes, nil
+}
+
+// sortOut takes out of the parked nodes those that would stay parked, such as for a
+// tombstoned output stream. Their counts may be right, and a correction would overwrite them.
+func (c correctCommand) sortOut(ctx context.Context, app *app, log eventlog.Log, nodes []string) (correctable []string, leftOut []error, err error) {
+	if !c.Parked {
+		return nodes, nil, nil
+	}
+	fleet := app.settings.Fleet()
+	starts, err := pipe.ReadStarts(ctx, log)
+	if err != nil {
+		return nil, nil, err
+	}
+	checkpoints, err := fleet.ReadCheckpoints(ctx, log)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	refusals := make([]error, len(nodes))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelCorrections)
+	for i, node := range nodes {
+		group.Go(func() error {
+			_, err := fleet.Inspect(ctx, log, node, starts, checkpoints)
+			if !pipe.IsRefusal(err) {
+				return err
+			}
+			refusals[i] = err
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, nil, err
+	}
+	for i, node := range nodes {
+		if refusals[i] == nil || pipe.EndsWithCorrection(refusals[i]) {
+			correctable = append(correctable, node)
+			continue
+		}
+		leftOut = append(leftOut, fmt.Errorf("node %q is left out, since no correction ends its refusal: %w", node, refusals[i]))
+	}
+	return correctable, leftOut, nil
 }
 
 // traceTimeout is how long the search for signs of the nodes may take.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -63,10 +64,28 @@ func newParser(app *app, flags map[string][]string) *kong.Kong {
 				for _, key := range commandAt(node).Uses().Keys() {
 					node.Flags = append(node.Flags, settingFlag(key, flags))
 				}
+				if slices.Contains(flowCommands, node.Name) {
+					acceptFlagsOfRun(node)
+				}
 			}
 			return nil
 		}),
 	)
+}
+
+// flowCommands work on the flow of a service, so they are given its flags as they stand.
+var flowCommands = []string{"install", "uninstall", "verify", "explain", "correct"}
+
+// acceptFlagsOfRun lets a command ignore the flags of run that it has no use for. Its help leaves them out.
+func acceptFlagsOfRun(node *kong.Node) {
+	for _, key := range (runCommand{}).Uses().Keys() {
+		if slices.ContainsFunc(node.Flags, func(flag *kong.Flag) bool { return flag.Name == key.Name }) {
+			continue
+		}
+		ignored := settingFlag(key, map[string][]string{})
+		ignored.Hidden = true
+		node.Flags = append(node.Flags, ignored)
+	}
 }
 
 func commandAt(node *kong.Node) command { return node.Target.Addr().Interface().(command) }

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){program: main
 //	append STREAM TYPE [BODY]    append one event
 //	await STREAM N               wait for N events, then print all there are as "TYPE BODY"
 //	capture NAME REGEXP          set a variable to the first group of a match in stdout
-//	until REGEXP COMMAND ARG...  exec until stdout matches
+//	until REGEXP COMMAND ARG...  exec until stdout or stderr matches
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir:                 "testdata/script",
@@ -123,11 +123,11 @@ func until(ts *testscript.TestScript, negated bool, args []string) {
 	want := regexp.MustCompile(args[0])
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 		_ = ts.Exec(args[1], args[2:]...) // Only what it prints counts.
-		if want.MatchString(ts.ReadFile("stdout")) {
+		if want.MatchString(ts.ReadFile("stdout")) || want.MatchString(ts.ReadFile("stderr")) {
 			return
 		}
 	}
-	ts.Fatalf("stdout never matched %s", want)
+	ts.Fatalf("neither stdout nor stderr ever matched %s", want)
 }
 
 func exits(ts *testscript.TestScript, negated bool, args []string) {
