@@ -99,6 +99,10 @@ func (r *Run) takeAttempts() []*attempt {
 }
 
 func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
+	// Other nodes' recoveries must not put off the parked nodes' next try.
+	if slices.ContainsFunc(attempts, func(a *attempt) bool { return a.refusal != nil }) {
+		r.retryAt = time.Now().Add(max(retryInterval, retryFactor*time.Since(began)))
+	}
 	for _, a := range attempts {
 		n := a.node
 		n.standing = a.standing
@@ -111,7 +115,7 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 		testsLoss := a.loss != nil && a.saved.Loss == nil
 		testsOutputs := a.unaccounted && a.machine.toRecompute > 0
 		if !testsLoss && !testsOutputs {
-			n.refusal = nil
+			r.setRefusal(n, nil)
 		}
 		n.loss = nil
 		n.unaccounted = false
@@ -119,7 +123,6 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 		r.attach(n, a.machine)
 		n.lookedAt = time.Now()
 	}
-	r.retryAt = time.Now().Add(max(retryInterval, retryFactor*time.Since(began)))
 }
 
 // readAll fills in what the store holds for each attempt.

@@ -41,8 +41,9 @@ type Checkpoint struct {
 	Unverified bool `json:"unverified,omitempty"`
 	// Dormant is a node that has been counted for, but has not begun.
 	Dormant bool `json:"dormant,omitempty"`
-	// Parked is a node that was refused.
-	Parked bool `json:"parked,omitempty"`
+	// Parked is a node that was refused, and Recovering one that had no machine for another reason.
+	Parked     bool `json:"parked,omitempty"`
+	Recovering bool `json:"recovering,omitempty"`
 
 	// Written is where the log holds the checkpoint, or zero if only this process does.
 	Written eventlog.Locator `json:"-"`

@@ -28,6 +28,21 @@ func (c Claim) meet(writer, own output.Fingerprint) (Claim, bool) {
 	return c, writer == c.Predecessor
 }
 
+// bySnapshots makes the claim of a node whose stream is not read at the start, from
+// the versions that its fleet has heard of. Left unmade until the node's first write,
+// the claim would take a version that started later for the one that it started on.
+func (c Claim) bySnapshots(own output.Fingerprint, newestFirst []Checkpoint) Claim {
+	if c.Made {
+		return c
+	}
+	for _, checkpoint := range newestFirst {
+		if checkpoint.Fingerprint != own {
+			return Claim{Made: true, Predecessor: checkpoint.Fingerprint}
+		}
+	}
+	return Claim{Made: true}
+}
+
 // claim finds out who wrote last, and refuses if that version has replaced this process.
 func (r *recovery) claim(claim Claim) (Claim, error) {
 	own := r.stream.Fingerprint

@@ -81,7 +81,7 @@ func (r *Run) nodeCaughtUp(n *node) {
 	owesBacklog := n.owes() && !n.machine.owed.outputs[0].Cause.After(n.lane.caughtUpAt)
 	if !n.caughtUp && !owesBacklog {
 		n.caughtUp = true
-		n.refusal = nil
+		r.setRefusal(n, nil)
 		r.touch(n)
 	}
 }

@@ -73,9 +73,10 @@ func (n *node) keep(stored []Checkpoint) {
 // checkpoint returns one that is true now.
 func (n *node) checkpoint() Checkpoint {
 	if n.machine == nil {
-		parked := n.saved
-		parked.Parked = true
-		return parked
+		saved := n.saved
+		saved.Parked = n.refusal != nil
+		saved.Recovering = n.refusal == nil
+		return saved
 	}
 	if n.lane != nil {
 		n.machine.Reach(n.lane.cursor)

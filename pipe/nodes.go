@@ -63,14 +63,28 @@ func (r *Run) recoverAgain(n *node) {
 
 func (r *Run) park(n *node, refusal error) {
 	r.drop(n)
-	if n.refusal == nil && !r.fleet.IsSingle() {
-		r.unsaved.inputs++ // `correct --parked` goes by the snapshot.
-	}
 	n.parked = true
-	n.refusal = refusal
+	r.setRefusal(n, refusal)
 	n.caughtUp = false
 	n.unaccounted = n.unaccounted || errors.Is(refusal, ErrUnaccounted)
 	r.touch(n)
+}
+
+// setRefusal also has a fleet save that the node is refused, or is so no longer: `correct --parked` goes by that.
+func (r *Run) setRefusal(n *node, refusal error) {
+	if (n.refusal == nil) != (refusal == nil) && !r.fleet.IsSingle() {
+		r.unsaved.isDirty = true
+	}
+	n.refusal = refusal
+}
+
+// endHalt has a halted node recovered again, once it has written what it owed before the loss. It reports whether it did.
+func (r *Run) endHalt(n *node) bool {
+	if n.machine == nil || !n.machine.halted || n.owes() || n.busy {
+		return false
+	}
+	r.recoverAgain(n)
+	return true
 }
 
 // suffer acts on inputs that a node's lane cannot give it.
@@ -101,10 +115,7 @@ func (r *Run) suffer(n *node, loss junction.Loss) {
 	if !r.source.ReadsAll() && machine.saved.Cursor.Position.After(loss.After) {
 		machine.saved = n.blankCheckpoint(machine.saved.Floor)
 	}
-	// What it owed before the loss is written first.
-	if !n.owes() && !n.busy {
-		r.recoverAgain(n)
-	}
+	r.endHalt(n)
 }
 
 // nodeFor returns the node that an input names. If all nodes are served and this one

@@ -36,8 +36,9 @@ func (r *Run) load(ctx context.Context) error {
 		}
 		own, found := ownCheckpoint(flow, checkpoints[id])
 		switch {
-		case found && trustsSnapshot && !own.Parked:
+		case found && trustsSnapshot && !own.Parked && !own.Recovering:
 			n := r.addNode(flow, own.Dormant)
+			n.standing.claim = n.standing.claim.bySnapshots(own.Fingerprint, checkpoints[id])
 			r.attach(n, newMachine(flow, own, n.standing.claim))
 		case slices.ContainsFunc(checkpoints[id], func(c Checkpoint) bool { return !c.Dormant }), !r.fleet.AllNodes:
 			n := r.addNode(flow, false)
@@ -87,7 +88,7 @@ func (r *Run) trustsSnapshot(ctx context.Context, checkpoints Checkpoints) (bool
 			if checkpoint.Cursor.Position.After(checkpoint.Written.Position) {
 				return false, nil
 			}
-			if checkpoint.Last.After(furthest.Last.Position) && !checkpoint.Parked {
+			if checkpoint.Last.After(furthest.Last.Position) && !checkpoint.Parked && !checkpoint.Recovering {
 				furthest = checkpoint
 			}
 		}

@@ -58,6 +58,7 @@ func (p *Pipe) open(ctx context.Context, log eventlog.Log, source *junction.Sour
 	if err := r.load(ctx); err != nil {
 		return nil, err
 	}
+	r.keepStandings()
 	r.publish()
 	return r, nil
 }

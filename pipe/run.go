@@ -68,8 +68,9 @@ type job func(context.Context) (finish func() error)
 // spawn runs a job, and has the loop finish it.
 func (r *Run) spawn(ctx context.Context, work job) {
 	r.running.Go(func() {
+		finish := work(ctx)
 		select {
-		case r.finished <- work(ctx):
+		case r.finished <- finish:
 		case <-r.jobs.Done():
 		}
 	})
@@ -133,12 +134,13 @@ func (r *Run) loop(ctx context.Context) error {
 			}
 		case <-ticks.C:
 			r.tick()
+		case <-r.holdTimer():
 		}
 	}
 }
 
 func (r *Run) tick() {
-	if !r.recovering && time.Now().After(r.retryAt) {
+	if time.Now().After(r.retryAt) {
 		r.retryParked()
 	}
 	r.startLooks()

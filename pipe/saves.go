@@ -28,6 +28,8 @@ type unsaved struct {
 	inputs, covered int
 	// unheard is set by any input since a page was last written, even a pull that changed no node.
 	unheard bool
+	// isDirty is any other reason for a snapshot.
+	isDirty bool
 	// isNew is set if a flow has no saved state at all. Without a checkpoint, a
 	// stray in its output stream would later be taken for another program's output.
 	isNew bool
@@ -57,7 +59,7 @@ func (r *Run) furthest() (cursor junction.Cursor) {
 
 func (r *Run) hasUnsaved() bool {
 	u := &r.unsaved
-	return len(r.lanes) > 0 && (u.inputs > 0 || u.isNew || r.furthest().Position.Commit > u.position.Commit+scanBytes)
+	return u.isDirty || len(r.lanes) > 0 && (u.inputs > 0 || u.isNew || r.furthest().Position.Commit > u.position.Commit+scanBytes)
 }
 
 func (r *Run) saveIfDue() {
@@ -96,12 +98,10 @@ func (r *Run) blankPage() page {
 
 func (r *Run) saveSnapshot() {
 	checkpoints := make([]Checkpoint, 0, len(r.nodes)+1)
-	owing := 0
+	anyOwes := false
 	for _, n := range r.nodes {
 		checkpoints = append(checkpoints, n.checkpoint())
-		if n.owes() {
-			owing++
-		}
+		anyOwes = anyOwes || n.owes()
 	}
 	if r.template != nil {
 		checkpoints = append(checkpoints, r.template.checkpoint())
@@ -111,7 +111,8 @@ func (r *Run) saveSnapshot() {
 
 	u := &r.unsaved
 	// A node that owes outputs gave an earlier checkpoint, so another snapshot must follow.
-	u.inputs = min(owing, 1)
+	u.isDirty = anyOwes
+	u.inputs = 0
 	u.covered = 0
 	u.isNew = false
 	u.pages = len(pages)

@@ -3,6 +3,7 @@ package pipe
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/output"
@@ -52,6 +53,14 @@ func (l *lane) isDueToWrite() bool {
 	// The rest of the backlog may be other people's events, so that no more outputs will join these.
 	hasPaused := time.Since(l.lastInputAt) >= holdInterval/2
 	return hasPaused || l.owedBytes >= l.budget() || time.Since(l.heldSince) >= interval
+}
+
+// holdTimer wakes the loop while outputs are held, in case nothing else does. Otherwise it is nil.
+func (r *Run) holdTimer() <-chan time.Time {
+	if slices.ContainsFunc(r.lanes, func(l *lane) bool { return len(l.held) > 0 }) {
+		return time.After(holdInterval)
+	}
+	return nil
 }
 
 func (r *Run) releaseHeld(l *lane) {
@@ -154,7 +163,9 @@ func (r *Run) exchange(n *node, call func(context.Context) (Result, error), repo
 				return err
 			}
 			if n.machine != machine {
-				r.queue(n) // The node has been recovered again meanwhile.
+				// The node has been recovered again meanwhile, and its new machine has had to wait.
+				r.endHalt(n)
+				r.queue(n)
 				return nil
 			}
 			if err == nil {
@@ -205,11 +216,14 @@ func (r *Run) proceed(n *node, err error) error {
 	case IsRefusal(err):
 		r.park(n, err)
 		return nil
-	case errors.Is(err, ErrStale), err == nil && n.machine.halted && !n.owes():
+	case errors.Is(err, ErrStale):
 		r.recoverAgain(n)
 		return nil
 	case err != nil:
 		return err
+	}
+	if r.endHalt(n) {
+		return nil
 	}
 	r.retainOutputs(n)
 	if n.owes() {

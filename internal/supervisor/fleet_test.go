@@ -329,3 +329,23 @@ func TestANodeThatIsParkedForAHiddenEventLeavesNoCountWithoutIt(t *testing.T) {
 		w.await("a", "P3 2-2")
 	})
 }
+
+func TestAFleetResumedFromItsSnapshotGivesWayToALaterVersion(t *testing.T) {
+	eachFleet(t, statemachine.Once, func(t *testing.T, w *fleetWorld) {
+		s := w.start(serving(w.fleet), direct)
+		w.play("Sa Ra P")
+		w.await("a", "P1 1-1")
+		s.stop()
+		old := w.start(serving(w.fleet), direct)
+		old.awaitReading(junction.Direct)
+		require.NoError(t, old.Suspend(t.Context()))
+
+		later := w.fleet
+		later.Flow.Rule = pull
+		w.start(serving(later), direct)
+		w.play("P")
+		w.await("a", "P1 1-1", "P2 1-1")
+		require.NoError(t, old.Resume())
+		old.awaitChange(supervisor.Checking, "has been replaced")
+	})
+}

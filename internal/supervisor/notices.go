@@ -106,7 +106,7 @@ func (n *nodeRecord) stuck() Explanation {
 func (n *nodeRecord) debt() Explanation {
 	debt := -n.count.InTransit
 	return Explanation{
-		Cause: fmt.Sprintf("%d more released than staged: pulls are tensed too early until that debt is paid", debt),
+		Cause: fmt.Sprintf("%d more released than staged: outputs are mistimed until that debt is paid", debt),
 		Remedy: fmt.Sprintf("if the routes name the right streams and no late Staged will pay it, run `%s`",
 			pipe.CorrectCommand(n.stream.Node, n.stream.Name, "--in-transit N")),
 	}
