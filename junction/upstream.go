@@ -2,7 +2,6 @@ package junction
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
@@ -30,7 +29,7 @@ func (r *upstreamReader) follow(ctx context.Context, put putStep) error {
 	log := watchedLog{Log: r.source.log, scavenges: r.scavenges}
 	for message, err := range log.SubscribeAll(ctx, r.cursor.Position, r.source.table.Prefixes()) {
 		if err != nil {
-			return fmt.Errorf("following $all: %w", err)
+			return err
 		}
 		step := Step{Cursor: r.cursor, CaughtUp: message.Kind == eventlog.CaughtUp}
 		if message.Position.After(step.Cursor.Position) {

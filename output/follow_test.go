@@ -41,7 +41,8 @@ func newFollowed(t *testing.T, store teststore.Store, outputs int) *followed {
 		Retrying: func(err error) { f.retried = append(f.retried, err) },
 		Dial: func(ctx context.Context) (eventlog.Log, error) {
 			log, err := store.Dial(ctx)
-			if dials++; err != nil || f.spoil == nil {
+			dials++
+			if err != nil || f.spoil == nil {
 				return log, err
 			}
 			return f.spoil(dials, log)
