@@ -142,7 +142,7 @@ func (s Stream) explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, eventlog.ErrTombstoned):
-		return eventlog.Problemf("choose another --output-stream, and point its consumers there", "output stream %q: %w", s.Name, eventlog.ErrTombstoned)
+		return eventlog.Problemf("serve this node with another --output-stream, in a process of its own if it is in a fleet, and point its consumers there", "output stream %q: %w", s.Name, eventlog.ErrTombstoned)
 	case errors.Is(err, eventlog.ErrDenied):
 		return eventlog.Problemf("give this account the rights to read and write it", "output stream %q: %w", s.Name, err)
 	case errors.Is(err, eventlog.ErrTooLarge):

@@ -2,8 +2,10 @@ package pipe
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -30,6 +32,9 @@ func (l loader) read(ctx context.Context, flow Flow, known []Checkpoint) (Saved,
 	}
 	var err error
 	saved.Tail, err = flow.Output().ReadTail(ctx, l.log)
+	if err == nil && saved.situation() == outputsGone {
+		return l.accountForDeletion(ctx, flow, saved)
+	}
 	if err != nil || saved.situation() != takeover {
 		return saved, err
 	}
@@ -41,6 +46,27 @@ func (l loader) read(ctx context.Context, flow Flow, known []Checkpoint) (Saved,
 		saved.Tail, err = flow.Output().ReadTail(ctx, l.log)
 	}
 	return saved, err
+}
+
+// accountForDeletion finds out whether the output stream was deleted before the start point,
+// as by a purge. A start point for all nodes cannot itself say that of each.
+func (l loader) accountForDeletion(ctx context.Context, flow Flow, saved Saved) (Saved, error) {
+	if saved.Start == (Start{}) || saved.Tail.Strays > 0 {
+		return saved, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	record, _, err := eventlog.Last(ctx, l.log, eventlog.MetadataStream(flow.OutputStream))
+	if err != nil && !eventlog.IsBarred(err) {
+		return Saved{}, err
+	}
+	// The store marks a deleted stream so, until it is next written to.
+	var retention eventlog.Retention
+	isDeleted := json.Unmarshal(record.Data, &retention) == nil && retention.TruncateBefore == math.MaxInt64
+	if isDeleted && saved.Start.Event.After(record.Position) {
+		saved.Start.Deleted = saved.Tail.Next
+	}
+	return saved, nil
 }
 
 // recover calls [Recover], and again with what the log shows if that may change the answer.

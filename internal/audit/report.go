@@ -170,7 +170,7 @@ func (r Report) counts() string {
 			fmt.Fprintf(&text, "  %d %s\n", n, what)
 		}
 	}
-	line(r.OtherRule, "of them by the other rule, or --lost-after, under which they were written")
+	line(r.OtherRule, "of them were written, and checked, under another --rule or --lost-after")
 	line(r.Keyless, "of them by these routes without keys, under which they were written")
 	line(r.Expired, "not checked: expired or deleted")
 	line(r.Trusted, "not checked: trusted, as the place to begin")

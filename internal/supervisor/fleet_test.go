@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -291,8 +292,17 @@ func TestANodeWhoseFirstEventsLieInAGapOfTheInputStreamIsParked(t *testing.T) {
 		projection := w.fleet.Flow.Projection()
 		require.NoError(t, projection.Install(t.Context(), w.Log))
 		w.play("Sb Sb P")
-		require.Eventually(t, func() bool { return len(w.Records(projection.Target)) == 3 }, flowtest.Timeout, 25*time.Millisecond)
-		require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, projection.Target, eventlog.Any, eventlog.Retention{TruncateBefore: 2}))
+		// On a shared server the junction also emits for other tests' corrections.
+		var pulled eventlog.Record
+		require.Eventually(t, func() bool {
+			emitted := w.Records(projection.Target)
+			index := slices.IndexFunc(emitted, func(record eventlog.Record) bool { return record.Type == "ConsensusReached" })
+			if index >= 0 {
+				pulled = emitted[index]
+			}
+			return index >= 0
+		}, flowtest.Timeout, 25*time.Millisecond)
+		require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, projection.Target, eventlog.Any, eventlog.Retention{TruncateBefore: pulled.Revision}))
 
 		s := w.start(serving(w.fleet), plain)
 		w.play("Sb Rb P")
@@ -347,5 +357,23 @@ func TestAFleetResumedFromItsSnapshotGivesWayToALaterVersion(t *testing.T) {
 		w.await("a", "P1 1-1", "P2 1-1")
 		require.NoError(t, old.Resume())
 		old.awaitChange(supervisor.Checking, "has been replaced")
+	})
+}
+
+func TestAllNodesStartNowOnStreamsThatWerePurged(t *testing.T) {
+	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
+		s := w.start(serving(w.fleet))
+		w.play("Sa Ra P")
+		w.await("a", "P1 1-1")
+		s.stop()
+		for _, stream := range []string{w.outputOf("a"), w.fleet.CheckpointStream()} {
+			require.NoError(t, w.Log.Delete(t.Context(), stream))
+		}
+
+		w.play("P P")
+		s = w.start(serving(w.fleet), func(config *supervisor.Config) { config.Start.Now = true })
+		s.await("ready", func(status supervisor.Status) bool { return status.State.Ready() })
+		w.play("P")
+		w.await("a", "P1 1-1", "P4 1-1")
 	})
 }

@@ -72,6 +72,9 @@ func TestWhatUpstreamHasLostIsTakenFromTheInputStream(t *testing.T) {
 	s.stop()
 	w.Play(strings.Repeat("SSRPRP", 10))
 	w.awaitInputs(63)
+	// Blocks keep coming. That shows the junction to be past any holes that other streams leave in a shared server's log.
+	w.Play("P")
+	w.awaitInputs(64)
 	w.scavenge(9)
 
 	s = w.start()

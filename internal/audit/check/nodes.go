@@ -178,13 +178,14 @@ func (r *roster) inspect(ctx context.Context, n *node) error {
 	}
 	n.inspection = &found
 	n.notices = append(n.notices, found.Notices...)
-	n.isNew = n.isNew && found.Tail.Last == nil && found.Tail.Gone() == 0 && found.From.Cursor == junction.Cursor{}
+	// A start point accounts for outputs that were deleted before it.
+	n.isNew = n.isNew && found.Tail.Last == nil && (found.Tail.Gone() == 0 || r.start.Now) && found.From.Cursor == junction.Cursor{}
 	// A node that has turned up during the count is further than its saved state.
 	if r.isCounted {
 		return nil
 	}
 	r.countFrom(n, found.From)
-	if found.Tail.Gone() == 0 {
+	if found.Tail.Gone() == 0 || n.isNew {
 		return nil
 	}
 	n.recomputing, err = r.recover(ctx, n, nil)
