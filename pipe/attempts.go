@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,6 +20,9 @@ const (
 	// pause is retryFactor times as long as the last try took, if that is more.
 	retryInterval = 2 * time.Second
 	retryFactor   = 4
+	// maxRetryInterval bounds that pause. A try may have been long because the
+	// process was frozen, and a standby must still notice in time that its rival is dead.
+	maxRetryInterval = 4 * time.Second
 )
 
 // attempt is the recovery of one node. It is filled in on the loop, and carried out beside it.
@@ -101,7 +105,8 @@ func (r *Run) takeAttempts() []*attempt {
 func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 	// Other nodes' recoveries must not put off the parked nodes' next try.
 	if slices.ContainsFunc(attempts, func(a *attempt) bool { return a.refusal != nil }) {
-		r.retryAt = time.Now().Add(max(retryInterval, retryFactor*time.Since(began)))
+		pause := max(retryInterval, retryFactor*time.Since(began))
+		r.retryAt = time.Now().Add(min(pause, maxRetryInterval))
 	}
 	for _, a := range attempts {
 		n := a.node
@@ -109,6 +114,7 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 		r.pipe.standings[n.stream.Node] = a.standing
 		if a.refusal != nil {
 			r.park(n, a.refusal)
+			r.noteFirstStart(n)
 			continue
 		}
 		// A refusal that is only being put to the test may well be found again, and stays on show.
@@ -122,6 +128,14 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 		r.unsaved.isNew = r.unsaved.isNew || a.machine.isNew
 		r.attach(n, a.machine)
 		n.lookedAt = time.Now()
+	}
+}
+
+// noteFirstStart gives a fleet's node that is parked before it has a count what a running one
+// gets in its lane. Without it, a scavenge during the wait would pass for a missing beginning.
+func (r *Run) noteFirstStart(n *node) {
+	if !r.fleet.IsSingle() && n.saved.Cursor.Position == (eventlog.Position{}) {
+		n.saved.Since = cmp.Or(n.saved.Since, r.source.Head())
 	}
 }
 

@@ -91,6 +91,20 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
+// These seeds meet what only one in some ten thousands does.
+func TestRareStories(t *testing.T) {
+	for story, seed := range map[string]uint64{
+		"a standby is frozen while it looks at its rival, which then ends":        9305,
+		"a node is parked from the start, and upstream is scavenged meanwhile":    6585,
+		"outputs and checkpoints are lost, and upstream is scavenged beside them": 19464,
+	} {
+		t.Run(story, func(t *testing.T) {
+			w, err := simulate(t, scratch(t), seed, noBug)
+			require.NoError(t, err, w.story())
+		})
+	}
+}
+
 func simulate(t *testing.T, dir string, seed uint64, planted bug) (w *world, verdict error) {
 	t.Helper()
 	dir, err := os.MkdirTemp(dir, "")

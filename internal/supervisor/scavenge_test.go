@@ -194,6 +194,22 @@ func TestAFlowThatHasCountedNothingYetTakesNoLossForAMissingBeginning(t *testing
 	assert.Empty(t, w.Got())
 }
 
+func TestAFlowWhoseOutputsAreGoneTakesNoLossForAMissingBeginning(t *testing.T) {
+	w := newScavengeable(t)
+	s := w.start(direct)
+	w.Play("PP")
+	w.Await(pull)
+	s.stop()
+	w.Play("SSSRP")
+	require.NoError(t, eventlog.SetRetention(t.Context(), w.Log, w.Output, eventlog.Any, eventlog.Retention{TruncateBefore: 2}))
+	require.NoError(t, w.Log.Delete(t.Context(), w.Flow(pull).CheckpointStream()))
+	w.scavenge(0)
+	held := w.Got()
+
+	w.start(direct).awaitChange(supervisor.Checking, "before revision 2 were scavenged")
+	assert.Equal(t, held, w.Got())
+}
+
 func TestANodeWhoseFirstEventsAreLostIsParked(t *testing.T) {
 	eachFleet(t, pull, func(t *testing.T, w *fleetWorld) {
 		if os.Getenv(teststore.Variable) != "" {
