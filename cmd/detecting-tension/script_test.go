@@ -32,7 +32,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){program: main
 //
 //	exits N COMMAND ARG...       exec, and require that exit status
 //	append STREAM TYPE [BODY]    append one event
-//	await STREAM N               wait for N events, then print all there are as "TYPE BODY"
+//	await STREAM N [TEXT]        wait for N events that hold the text, then print all there are as "TYPE BODY"
 //	capture NAME REGEXP          set a variable to the first group of a match in stdout
 //	until REGEXP COMMAND ARG...  exec until stdout or stderr matches
 func TestScripts(t *testing.T) {
@@ -83,22 +83,27 @@ func appendEvent(ts *testscript.TestScript, negated bool, args []string) {
 }
 
 func await(ts *testscript.TestScript, negated bool, args []string) {
-	if negated || len(args) != 2 {
-		ts.Fatalf("usage: await STREAM N")
+	if negated || len(args) < 2 || len(args) > 3 {
+		ts.Fatalf("usage: await STREAM N [TEXT]")
 	}
+	text := strings.Join(args[2:], "")
 	want, err := strconv.Atoi(args[1])
 	ts.Check(err)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	for ; ; time.Sleep(10 * time.Millisecond) {
 		var lines []string
+		found := 0
 		for record, err := range ts.Value(scriptLog{}).(eventlog.Log).Read(ctx, args[0], eventlog.Range{}) {
 			if err != nil {
 				ts.Fatalf("waiting for %d events in %s: %v", want, args[0], err)
 			}
 			lines = append(lines, fmt.Sprintf("%s %s\n", record.Type, record.Data))
+			if strings.Contains(string(record.Data), text) {
+				found++
+			}
 		}
-		if len(lines) >= want {
+		if found >= want {
 			fmt.Fprint(ts.Stdout(), strings.Join(lines, ""))
 			return
 		}
