@@ -138,6 +138,7 @@ func TestWithoutAStoreItIsLiveNotReadyAndHasNoLag(t *testing.T) {
 func TestStatusAndMetricsCountTheFlowAndTimeOnlyLiveOutputs(t *testing.T) {
 	world, s := startWorld(t, "", "PSRP")
 	world.Play("SRPSSP")
+	s.await("/status", `"outputs":3`) // A later pull may be counted while an output is still being written.
 
 	var status supervisor.Status
 	require.NoError(t, json.Unmarshal([]byte(s.await("/status", `"pulled":4`)), &status))
