@@ -25,6 +25,10 @@ const (
 	maxRetryInterval = 4 * time.Second
 )
 
+func pauseAfterTry(began time.Time) time.Duration {
+	return max(retryInterval, retryFactor*time.Since(began))
+}
+
 // attempt is the recovery of one node. It is filled in on the loop, and carried out beside it.
 type attempt struct {
 	node     *node
@@ -105,8 +109,7 @@ func (r *Run) takeAttempts() []*attempt {
 func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 	// Other nodes' recoveries must not put off the parked nodes' next try.
 	if slices.ContainsFunc(attempts, func(a *attempt) bool { return a.refusal != nil }) {
-		pause := max(retryInterval, retryFactor*time.Since(began))
-		r.retryAt = time.Now().Add(min(pause, maxRetryInterval))
+		r.retryAt = time.Now().Add(min(pauseAfterTry(began), maxRetryInterval))
 	}
 	for _, a := range attempts {
 		n := a.node

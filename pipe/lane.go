@@ -179,8 +179,7 @@ func (r *Run) openLane(group []*node) {
 			group = append(group, r.closeLane(r.lanes[index])...)
 		}
 	}
-	hindmost := slices.MinFunc(group, func(a, b *node) int { return a.machine.position().Compare(b.machine.position()) })
-	from := hindmost.machine.fold.cursor
+	from := hindmostCursor(group)
 
 	ctx, stop := context.WithCancel(r.jobs)
 	l := &lane{
@@ -218,6 +217,12 @@ func (r *Run) openLane(group []*node) {
 		})
 		return func() error { return unlessCancelled(ctx, err) }
 	})
+}
+
+// hindmostCursor is that of the node which is furthest behind. There must be a node.
+func hindmostCursor(nodes []*node) junction.Cursor {
+	hindmost := slices.MinFunc(nodes, func(a, b *node) int { return a.machine.position().Compare(b.machine.position()) })
+	return hindmost.machine.fold.cursor
 }
 
 // knownBefore gathers the revisions that a lane from the position need not find

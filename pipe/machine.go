@@ -80,6 +80,8 @@ func (m *Machine) recompute(from uint64, tail output.Tail) {
 	m.canConfirm = m.lastGone > 0 || tail.Strays > 0
 	m.saved.NextOutput = from
 	m.isNew = false
+	// The flow has run before, so what any scavenge has removed may have been part of its count.
+	m.since = eventlog.Earliest
 }
 
 func (m *Machine) stream() output.Stream { return m.fold.stream }

@@ -106,7 +106,7 @@ func (r *Run) suffer(n *node, loss junction.Loss) {
 	}
 
 	n.loss = &loss
-	n.lossRetryAt = time.Now().Add(max(retryInterval, retryFactor*time.Since(n.joinedAt)))
+	n.lossRetryAt = time.Now().Add(pauseAfterTry(n.joinedAt))
 	r.releaseHeld(n.lane)
 	n.lane.remove(n)
 	machine.Halt(loss.After)

@@ -83,13 +83,10 @@ func (r *Run) Hold(ctx context.Context) error {
 
 // hindmost is the cursor of the node that is furthest behind, among those that wait for a lane.
 func (r *Run) hindmost() (cursor junction.Cursor, found bool) {
-	for _, n := range r.homeless {
-		if !found || cursor.Position.After(n.machine.position()) {
-			cursor = n.machine.fold.cursor
-			found = true
-		}
+	if len(r.homeless) == 0 {
+		return junction.Cursor{}, false
 	}
-	return cursor, found
+	return hindmostCursor(r.homeless), true
 }
 
 // AwaitNodes returns once any node can go on. While all are refused, it tries them again and again.

@@ -100,8 +100,6 @@ func (r *recovery) machine(claim Claim) (*Machine, error) {
 			return nil, unaccounted(r.stream)
 		}
 		machine.recompute(r.accounted, tail)
-		// The flow has run before, so what any scavenge has removed may have been part of its count.
-		machine.since = eventlog.Earliest
 	}
 	// A fleet's node may have had its one deleted output from a process of its own, for an
 	// earlier pull than the fleet owes. Nothing tells which pull it was.

@@ -91,15 +91,19 @@ func ReadStarts(ctx context.Context, log eventlog.Reader) (Starts, error) {
 	return starts, nil
 }
 
+func (s Starts) byOutputStream(allNodes bool) map[string]Start {
+	if allNodes {
+		return s.ofAllNodes
+	}
+	return s.ofNode
+}
+
 func (s Starts) add(record eventlog.Record) {
 	var body startBody
 	if json.Unmarshal(record.Data, &body) != nil || body.Format != startFormat {
 		return
 	}
-	starts := s.ofNode
-	if body.AllNodes {
-		starts = s.ofAllNodes
-	}
+	starts := s.byOutputStream(body.AllNodes)
 	_, isTaken := starts[body.OutputStream]
 	if record.Type == startedType && !isTaken {
 		starts[body.OutputStream] = Start{Event: record.Locator(), InTransit: body.InTransit, Deleted: body.Deleted}
@@ -186,10 +190,6 @@ func (f Fleet) junctionStart(starts Starts) eventlog.Locator {
 
 // HasOwn reports whether a start point was stored for this very flow, and not only for all nodes.
 func (s Starts) HasOwn(flow Flow) bool {
-	starts := s.ofNode
-	if flow.Routes.Fleet() {
-		starts = s.ofAllNodes
-	}
-	_, found := starts[flow.OutputStream]
+	_, found := s.byOutputStream(flow.Routes.Fleet())[flow.OutputStream]
 	return found
 }
