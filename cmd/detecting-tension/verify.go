@@ -24,7 +24,7 @@ type verifyCommand struct {
 func (verifyCommand) Help() string {
 	return `Folds upstream again and compares each output's id, type, body and metadata. It writes nothing, and may run beside the service.
 It exits 1 at a missing, extra or different output, and if outputs are owed and none comes.
-It also exits 1 if it compared nothing, or cannot account for what it compared because upstream has been scavenged.
+It also exits 1 if it compared nothing, if upstream has been scavenged, or if outputs were left out before a correction.
 
 Examples:
 

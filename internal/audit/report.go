@@ -33,10 +33,10 @@ type Report struct {
 	// Strays counts the events that the service did not write. FirstStrays has the revisions of some.
 	Strays      uint64
 	FirstStrays []uint64
-	// Correction is the last from which the service went on past a refusal. Skipped
-	// counts the outputs that upstream gives before such corrections, and were not written.
+	// Correction is the last from which the service went on past a refusal. LeftOut counts the
+	// outputs that were owed before such corrections, as far as upstream still shows them.
 	Correction eventlog.Locator
-	Skipped    uint64
+	LeftOut    uint64
 
 	End End
 	// EndsUnderOtherRoutes is a stream that was last written under routes that are not known.
@@ -153,7 +153,7 @@ func (r *Report) add(next Report) {
 	sum.Scavenged += r.Scavenged
 	sum.Unproved += r.Unproved
 	sum.Strays += r.Strays
-	sum.Skipped += r.Skipped
+	sum.LeftOut += r.LeftOut
 	sum.GoOnFrom = max(next.GoOnFrom, r.GoOnFrom)
 	sum.Correction = cmp.Or(next.Correction, r.Correction)
 	sum.Pulled = next.Pulled || r.Pulled
@@ -172,6 +172,7 @@ func (r Report) counts() string {
 	}
 	line(r.OtherRule, "of them were written, and checked, under another --rule or --lost-after")
 	line(r.Keyless, "of them by these routes without keys, under which they were written")
+	line(r.LeftOut, "left out: owed before a correction, and never written")
 	line(r.Expired, "not checked: expired or deleted")
 	line(r.Trusted, "not checked: trusted, as the place to begin")
 	line(r.OtherRoutes, "not checked: written under other routes")
@@ -188,8 +189,7 @@ func (r Report) Tally() string {
 		fmt.Fprintf(&text, "  %s\n", r.strays())
 	}
 	if r.Correction != (eventlog.Locator{}) {
-		fmt.Fprintf(&text, "  the service went on from the correction %q, and left out what was owed before it (%s in what is left of upstream)\n",
-			r.Correction, Count(r.Skipped, "output"))
+		fmt.Fprintf(&text, "  the service goes on from the correction %q, and leaves out what it owed before that\n", r.Correction)
 	}
 	if r.End == EndFromCheckpoint {
 		text.WriteString("  whether more is owed was checked from the last checkpoint only: the last outputs, or upstream events after them, are gone\n")
@@ -234,10 +234,17 @@ func (r Report) whyIncomplete(past func(revision uint64) string) string {
 	case r.End == EndScavenged:
 		return "upstream events after the last output have been scavenged, so outputs may be missing there; " +
 			"start the service, which goes on or says what to do"
-	case r.GoOnFrom > 0:
-		return fmt.Sprintf("outputs before revision %d cannot be accounted for, and some may be missing or wrong; %s checks the rest", r.GoOnFrom, past(r.GoOnFrom))
+	case r.GoOnFrom == 0:
+		return "the newest outputs were written under other routes; give verify the settings of the service"
 	}
-	return "the newest outputs were written under other routes; give verify the settings of the service"
+	remedy := past(r.GoOnFrom) + " checks the rest"
+	if r.GoOnFrom > r.Next {
+		remedy += ", once the service has written its next output"
+	}
+	if r.LeftOut > 0 {
+		return "the stream lacks outputs that were owed before a correction; " + remedy
+	}
+	return fmt.Sprintf("outputs before revision %d cannot be accounted for, and some may be missing or wrong; %s", r.GoOnFrom, remedy)
 }
 
 func (r Report) whyNothing() string {

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
 // nodesShown is how many nodes a fleet's report names for one finding or remark.
@@ -108,7 +106,6 @@ func (r Result) fleetTally() string {
 	remark("with no output to check, and none owed", func(node Report) bool { return node.verdict() == owesNothing })
 	remark("with live lag", func(node Report) bool { return node.Lag != nil && !node.Lag.Stopped })
 	remark("with "+Count(total.Strays, "stray")+", not written by this service", func(node Report) bool { return node.Strays > 0 })
-	remark("where a correction ended a refusal, and outputs were left out", func(node Report) bool { return node.Correction != eventlog.Locator{} })
 	remark("where what is owed was checked from the last checkpoint only", func(node Report) bool { return node.End == EndFromCheckpoint })
 	for _, why := range r.Unusable {
 		fmt.Fprintf(&text, "  cannot be served: %s\n", Printable(why))

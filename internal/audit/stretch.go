@@ -42,6 +42,7 @@ type stretch struct {
 	// correction is the link's last that sets the count. The link owes
 	// beforeCorrection up to there, and owed from there on.
 	correction             eventlog.Locator
+	correctedAt            time.Time
 	beforeCorrection, owed owed
 	// atCause is what the fold gave at the cause of next, if it was tensed there.
 	atCause *output.Tensed
@@ -232,6 +233,7 @@ func (s *stretch) take(ctx context.Context, in *input.Input) error {
 	switch {
 	case s.link.SetsCount(in):
 		s.correction = in.Origin
+		s.correctedAt = in.Created
 		s.beforeCorrection = s.beforeCorrection.plus(s.owed)
 		s.owed = owed{}
 	case !outcome.Tensed:
@@ -287,7 +289,7 @@ func (s *stretch) endLink(ctx context.Context) error {
 	default:
 		s.countVerified(s.link.Version)
 	}
-	s.noteCorrection()
+	s.noteCorrection(next.Revision)
 	s.pass()
 	return s.beginLink(ctx)
 }
@@ -303,13 +305,18 @@ func (s *stretch) countVerified(version link.Version) {
 	}
 }
 
-// noteCorrection reports a correction from which the service went on, past what it had refused.
-func (s *stretch) noteCorrection() {
+// noteCorrection fails the report if the service went on from the link's correction, and so left out what it owed
+// before that. The operator may have meant it, but the stream is then not what upstream gives, and only
+// --from or --since can say that this is known. revision is that of the first output after the correction.
+func (s *stretch) noteCorrection(revision uint64) {
 	passesLoss := s.correction.After(s.link.From) && !s.afterGap && s.verifier.scavenges.lostAfter(s.stream.Node, s.link.From)
-	if passesLoss || s.beforeCorrection.outputs > 0 {
-		s.report.Skipped += s.beforeCorrection.outputs
-		s.report.Correction = s.correction
+	isTrusted := s.correctedAt.Before(s.verifier.options.Since)
+	if isTrusted || !passesLoss && s.beforeCorrection.outputs == 0 {
+		return
 	}
+	s.report.LeftOut += s.beforeCorrection.outputs
+	s.report.Correction = s.correction
+	s.report.GoOnFrom = revision + 1
 }
 
 // difference compares the next output with what the link gave.

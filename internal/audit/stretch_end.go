@@ -118,7 +118,7 @@ func (s *stretch) judgeEnd() {
 	if s.correction.After(reached) && !scavenges.lostAfter(s.stream.Node, s.link.From) {
 		owes = s.beforeCorrection.plus(s.owed) // Nothing shows that the service has refused them.
 	} else {
-		s.noteCorrection()
+		s.noteCorrection(s.report.Next)
 	}
 	if owes.outputs == 0 {
 		return
@@ -175,9 +175,12 @@ func (s *stretch) lookForOwed(ctx context.Context) (err error) {
 	lag := s.report.Lag
 	lag.Stopped = false
 	next := &s.next.Recorded
-	skipsToCorrection := s.correction.After(lag.First.Cause.Position) && next.Cause.After(s.correction.Position)
-	if s.afterGap || skipsToCorrection || next.Fingerprint != s.stream.Fingerprint {
+	if s.afterGap || next.Fingerprint != s.stream.Fingerprint {
 		return nil // The stream moves, and only another run can check this output.
+	}
+	if s.correction.After(lag.First.Cause.Position) && next.Cause.After(s.correction.Position) {
+		s.noteCorrection(next.Revision)
+		return nil
 	}
 	switch order := next.Cause.Compare(lag.First.Cause.Position); {
 	case order > 0:

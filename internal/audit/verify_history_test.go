@@ -214,15 +214,40 @@ func TestVerifyFailsAServiceThatWentOnPastALoss(t *testing.T) {
 	w.expect(w.verify(flow), false, Report{Next: 2, Verified: 1, Scavenged: 1, GoOnFrom: 2})
 }
 
-func TestVerifyPassesACorrectionThatEndedARefusal(t *testing.T) {
+func TestVerifyFailsForOutputsLeftOutBeforeACorrection(t *testing.T) {
 	w, scavenge := scavengeable(t)
 	flow := w.Flow(pull)
 	w.loseUpstream(scavenge)
 	correction := w.setInTransit(1)
-	w.expect(w.verify(flow), true, Report{Next: 1, Verified: 1, Correction: correction, Skipped: 1})
-	w.Play("PRP")
+	since := time.Now()
+	result := w.verify(flow)
+	w.expect(result, false, Report{Next: 1, Verified: 1, Correction: correction, LeftOut: 1, GoOnFrom: 2})
+	assert.Contains(t, result.String(), "--from 2 checks the rest, once the service has written its next output")
+
+	w.Play("PRPP")
 	w.serve(flow)
-	w.expect(w.verify(flow), true, Report{Next: 2, Verified: 2, Correction: correction, Skipped: 1})
+	result = w.verify(flow)
+	w.expect(result, false, Report{Next: 3, Verified: 3, Correction: correction, LeftOut: 1, GoOnFrom: 2})
+	assert.Contains(t, result.String(), "incomplete: the stream lacks outputs that were owed before a correction; --from 2 checks the rest\n")
+	w.expect(w.verifyWith(w.Log, flow, Options{From: 2}), true, Report{Next: 3, Verified: 1})
+	w.expect(w.verifyWith(w.Log, flow, Options{Since: since}), true, Report{Next: 3, Verified: 2, Trusted: 1})
+}
+
+func TestVerifyFailsForOutputsThatAreLeftOutWhileItWaits(t *testing.T) {
+	each(t, func(t *testing.T, w world) {
+		flow := w.Flow(pull)
+		w.Play("P")
+		w.serve(flow)
+		w.Play("PP")
+		w.setInTransit(0)
+		w.Play("P")
+		goesOn := w.whenAwaited(func() { w.forge(flow, w.owed(flow)[3:], nil) })
+		for _, log := range []eventlog.Log{goesOn, w.Log} {
+			result := w.verifyWith(log, flow, Options{})
+			assert.False(t, result.OK())
+			assert.Contains(t, result.String(), "2 left out: owed before a correction")
+		}
+	})
 }
 
 func TestVerifyFindsALossAfterOutputsThatItDoesNotCheck(t *testing.T) {
