@@ -62,7 +62,7 @@ func (c explainCommand) Run(ctx context.Context, app *app) error {
 	defer log.Close()
 
 	slow := time.AfterFunc(slowExplanation, func() {
-		fmt.Fprintln(app.stderr, "Still reading. If no output or checkpoint lies near that moment, the log must be read from an earlier one.")
+		fmt.Fprintln(app.stderr, "Still reading. If no output or checkpoint lies near that moment, the log must be read from an earlier one. A misspelt node has none at all.")
 	})
 	explanation, err := explain.Explain(ctx, log, fleet, node, span, options)
 	slow.Stop()

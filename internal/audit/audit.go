@@ -35,6 +35,12 @@ func Newest(ctx context.Context, log eventlog.AllReader) (eventlog.Record, error
 	return record, err
 }
 
+// NeverServed says what it means, and what to do, when a store has no output and no checkpoint of a node.
+func NeverServed(node, outputStream string) string {
+	return fmt.Sprintf("no service has ever served the node %q here: it has no checkpoint, and no output in %q; "+
+		"check the node's spelling, --store and --output-stream, or start the service; `detecting-tension check` tries the settings", node, outputStream)
+}
+
 // Count writes a number with its noun.
 func Count[N int | int64 | uint64](n N, noun string) string {
 	if n == 1 {

@@ -23,6 +23,7 @@ const bufferSize = 256 << 10
 
 // Summary is what a replay has read and printed.
 type Summary struct {
+	Node                   string
 	Events, Pulls, Outputs uint64
 	// Staged and Released are the whole history's, though a correction makes the fold's begin again.
 	survey.Counts
@@ -88,7 +89,7 @@ type replayer struct {
 }
 
 func newReplayer(flow pipe.Flow, out io.Writer) *replayer {
-	return &replayer{routes: flow.Routes, fold: flow.Fold(pipe.State{}), seen: survey.New(flow.Routes), out: out}
+	return &replayer{summary: Summary{Node: flow.Routes.Node()}, routes: flow.Routes, fold: flow.Fold(pipe.State{}), seen: survey.New(flow.Routes), out: out}
 }
 
 // run folds the records, and calls reached with the position of each.
@@ -175,15 +176,16 @@ func (s Summary) String() string {
 	note(s.Forgiven, "release", "without a Staged forgiven by --lost-after")
 	note(s.Corrections, "event", "of corrections counted")
 	text.WriteString(s.File.String())
-	if s.Unreadable > 0 {
-		fmt.Fprintf(&text, "%s not counted: a route tests the data, which is missing or not a JSON object\n", Count(s.Unreadable, "event"))
-	} else if s.Counts == (survey.Counts{}) {
+	switch {
+	case s.Unreadable > 0:
+		note(s.Unreadable, "event", "not counted: a route tests the data, which is missing or not a JSON object")
+	case s.Counts == (survey.Counts{}):
 		text.WriteString("no event matched any route; `detecting-tension config` shows the routes\n")
+	case s.Staged+s.Released+s.Corrections == 0:
+		fmt.Fprintf(&text, "only pulls were counted, as no event stages or releases a proposal of the node %q; unless it is new, check --node\n", s.Node)
 	}
 	for _, hint := range s.Hints {
-		if hint.Likely || s.Counts == (survey.Counts{}) {
-			fmt.Fprintf(&text, "hint: %v\n", hint.Problem)
-		}
+		fmt.Fprintf(&text, "hint: %v\n", hint.Problem)
 	}
 	text.WriteString(survey.ExtraRoutes(s.Hints))
 	return text.String()

@@ -41,6 +41,8 @@ type Report struct {
 	End End
 	// EndsUnderOtherRoutes is a stream that was last written under routes that are not known.
 	EndsUnderOtherRoutes bool
+	// NeverServed is a node with no output and no checkpoint, as one with a misspelt id is.
+	NeverServed bool
 	// Pulled is set if any pull was folded, and Stuck if the count ends with something that is never released.
 	Pulled, Stuck bool
 
@@ -93,8 +95,8 @@ type Lag struct {
 	Age time.Duration
 	// Stopped is a stream that got no output while Verify waited.
 	Stopped bool
-	// OtherWriter is a last output that these settings did not write, and NeverServed a node with no output and no checkpoint.
-	OtherWriter, NeverServed bool
+	// OtherWriter is a last output that these settings did not write.
+	OtherWriter bool
 }
 
 // verdict is what a report comes to. The worst is the least.
@@ -119,7 +121,7 @@ func (r Report) verdict() verdict {
 		return wrong
 	case r.Err != nil:
 		return unreadable
-	case isStopped && r.Lag.NeverServed:
+	case isStopped && r.NeverServed:
 		return neverServed
 	case isStopped:
 		return stopped
@@ -127,7 +129,7 @@ func (r Report) verdict() verdict {
 		return incomplete
 	case r.Verified > 0:
 		return exact
-	case r.Pulled && !r.Stuck && r.Lag == nil && r.Expired+r.OtherRoutes == 0:
+	case r.Pulled && !r.Stuck && !r.NeverServed && r.Lag == nil && r.Expired+r.OtherRoutes == 0:
 		return owesNothing
 	}
 	return nothingCompared
@@ -216,7 +218,7 @@ func (r Report) finding(past func(revision uint64) string) string {
 	case unreadable:
 		return "not checked: " + Printable(r.Err.Error())
 	case neverServed:
-		return "stopped: " + r.Lag.owed() + ", and none came: no service has ever served this node"
+		return "stopped: " + r.Lag.owed() + ", and none came: " + NeverServed(r.Node, r.Stream)
 	case stopped:
 		if r.Lag.OtherWriter {
 			return "stopped: " + r.Lag.owed() + ", and none came: no service with these routes and this rule has taken the stream over"
@@ -231,6 +233,8 @@ func (r Report) finding(past func(revision uint64) string) string {
 
 func (r Report) whyIncomplete(past func(revision uint64) string) string {
 	switch {
+	case r.NeverServed:
+		return NeverServed(r.Node, r.Stream)
 	case r.End == EndScavenged:
 		return "upstream events after the last output have been scavenged, so outputs may be missing there; " +
 			"start the service, which goes on or says what to do"
@@ -253,16 +257,16 @@ func (r Report) whyNothing() string {
 		return "the outputs were written under other routes; give verify the settings that they were written under"
 	case r.Expired > 0:
 		return "the outputs have expired or were deleted; try again when the service has written more"
+	case r.NeverServed:
+		return NeverServed(r.Node, r.Stream)
 	case r.Stuck:
 		return "there is no output, as something in transit is never released; `detecting-tension explain` shows what, and `check` tries the settings"
 	case r.Trusted > 0:
 		return "every output was written before --since; give an earlier time"
 	case r.Lag != nil:
 		return "the service has only just begun to write; try again"
-	case !r.Pulled:
-		return "there is no output to check, and upstream has no pull that could cause one; `detecting-tension check` tries the settings"
 	}
-	return "there is no output and none is owed, but no service has run with these settings; `detecting-tension check` tries them"
+	return "there is no output to check, and upstream has no pull that could cause one; `detecting-tension check` tries the settings"
 }
 
 func (d *Difference) values() string {

@@ -15,8 +15,6 @@ type Result struct {
 	IsFleet bool
 	// Nodes is in the order of their ids.
 	Nodes []Report
-	// Served is set if a service has left a checkpoint for these nodes.
-	Served bool
 	// Unusable says why some ids that have turned up cannot be served.
 	Unusable []string
 }
@@ -24,7 +22,7 @@ type Result struct {
 // OK reports whether all was accounted for, and nothing found wrong. With no
 // output to compare, it is enough that the service has run and rightly written none.
 func (r Result) OK() bool {
-	return len(r.failing()) == 0 && len(r.Nodes) > 0 && (r.total().Verified > 0 || r.Served)
+	return len(r.failing()) == 0 && len(r.Nodes) > 0
 }
 
 // failing lists the nodes that do not pass, the worst first.
@@ -120,8 +118,6 @@ func (r Result) fleetVerdict() string {
 		return fmt.Sprintf("failed: %d of %s\n", failing, Count(len(r.Nodes), "node"))
 	case len(r.Nodes) == 0:
 		return "nothing was compared: no node has turned up; `detecting-tension check` tries the settings\n"
-	case !r.OK():
-		return "nothing was compared: " + r.Nodes[0].whyNothing() + "\n"
 	}
 	return "ok: no difference\n"
 }

@@ -103,6 +103,7 @@ func (s *stretch) judgeEnd() {
 			return
 		}
 		s.report.End = EndScavenged
+		s.report.NeverServed = s.isNeverServed()
 		s.done = true
 		return
 	}
@@ -120,6 +121,9 @@ func (s *stretch) judgeEnd() {
 	} else {
 		s.noteCorrection(s.report.Next)
 	}
+	// A running fleet may not have saved a node that has just turned up, and owes nothing yet.
+	mayBeNew := s.verifier.fleet.AllNodes && len(s.verifier.checkpoints) > 0 && owes.outputs == 0
+	s.report.NeverServed = s.isNeverServed() && !mayBeNew
 	if owes.outputs == 0 {
 		return
 	}
@@ -135,8 +139,11 @@ func (s *stretch) judgeEnd() {
 		Age:         max(s.verifier.began.Sub(owes.since), s.verifier.head.Created.Sub(owes.since)),
 		Stopped:     true,
 		OtherWriter: s.last != nil && s.last.Fingerprint != s.stream.Fingerprint,
-		NeverServed: s.last == nil && s.report.Expired == 0 && len(s.verifier.checkpoints[s.stream.Node]) == 0,
 	}
+}
+
+func (s *stretch) isNeverServed() bool {
+	return s.last == nil && s.report.Expired == 0 && len(s.verifier.checkpoints[s.stream.Node]) == 0
 }
 
 // await tells lag from a standstill by watching the streams, so that no clock need be right.
@@ -174,6 +181,7 @@ func (s *stretch) lookForOwed(ctx context.Context) (err error) {
 
 	lag := s.report.Lag
 	lag.Stopped = false
+	s.report.NeverServed = false
 	next := &s.next.Recorded
 	if s.afterGap || next.Fingerprint != s.stream.Fingerprint {
 		return nil // The stream moves, and only another run can check this output.

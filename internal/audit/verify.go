@@ -77,13 +77,10 @@ func Verify(ctx context.Context, log eventlog.Log, fleet pipe.Fleet, options Opt
 
 // open reads in the order in which the log has all that a checkpoint knows of,
 // and so have the output streams, which are read later.
-func (v *verifier) open(ctx context.Context, result *Result) (err error) {
+func (v *verifier) open(ctx context.Context) (err error) {
 	v.checkpoints, err = v.fleet.ReadCheckpoints(ctx, v.log)
 	if err != nil {
 		return err
-	}
-	for _, checkpoints := range v.checkpoints {
-		result.Served = result.Served || len(checkpoints) > 0
 	}
 	v.starts, err = pipe.ReadStarts(ctx, v.log)
 	if err != nil {
@@ -101,7 +98,7 @@ func (v *verifier) verifySingle(ctx context.Context, result *Result) error {
 	if err != nil {
 		return err
 	}
-	if err := v.open(ctx, result); err != nil {
+	if err := v.open(ctx); err != nil {
 		return err
 	}
 	var stretches []*stretch
@@ -174,7 +171,7 @@ func (v *verifier) cut(ctx context.Context, stream string) ([]uint64, error) {
 
 // verifyFleet checks each node's whole stream as one stretch, and all in one reading of upstream.
 func (v *verifier) verifyFleet(ctx context.Context, result *Result) error {
-	if err := v.open(ctx, result); err != nil {
+	if err := v.open(ctx); err != nil {
 		return err
 	}
 	nodes := newCensus(v)

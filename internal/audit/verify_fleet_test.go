@@ -16,6 +16,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 func (w world) allNodes() pipe.Fleet {
@@ -106,7 +107,22 @@ func TestVerifyPutsAFleetsFailingNodesFirst(t *testing.T) {
 		w.forge(doubled, w.owed(doubled), nil)
 		result, _, _ = w.verifyFleet(fleet)
 		assert.False(t, result.OK())
-		assert.Regexp(t, `^c: extra output at revision 1.*\nd: stopped: 1 output owed.*no service has ever served this node\nb: not checked: .*\n`+
+		assert.Regexp(t, `^c: extra output at revision 1.*\nd: stopped: 1 output owed.*no service has ever served the node "d".*\nb: not checked: .*\n`+
 			`4 nodes: 2 outputs verified\nfailed: 3 of 4 nodes\n$`, result.String())
+	})
+}
+
+func TestVerifyFailsForAMisspeltNodeThatOwesNothing(t *testing.T) {
+	each(t, func(t *testing.T, w world) {
+		fleet := pipe.Fleet{Flow: w.allNodes().Flow, Nodes: []string{"a", "b"}}
+		w.append(w.Staging+"-x", "LocalProposalStaged", `{}`)
+		w.block("a", "b")
+		w.serveWith(supervisor.Config{Fleet: fleet})
+		fleet.Nodes = []string{"a", "x"}
+		for _, pulls := range []int{1, statemachine.StuckCharges} {
+			w.Play(strings.Repeat("P", pulls))
+			result, _, _ := w.verifyFleet(fleet)
+			assert.Contains(t, result.String(), `x: nothing was compared: no service has ever served the node "x"`)
+		}
 	})
 }

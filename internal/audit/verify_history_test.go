@@ -142,10 +142,11 @@ func TestVerifyFailsIfItComparedNothing(t *testing.T) {
 			assert.Regexp(t, "nothing was compared: .*"+why, result.String())
 		}
 		flow := w.Flow(pull)
-		fails(flow, "no pull")
-		w.Play("SP")
-		fails(flow, "no service has run")
+		fails(flow, "no service has ever served")
+		w.Play("S")
 		w.serve(flow)
+		fails(flow, "no pull")
+		w.Play("P")
 		w.expect(w.verify(flow), true, Report{})
 		w.Play(strings.Repeat("P", 20))
 		fails(flow, "never released")
@@ -208,6 +209,9 @@ func TestVerifyFailsAServiceThatWentOnPastALoss(t *testing.T) {
 	flow := w.Flow(pull)
 	w.loseUpstream(scavenge)
 	w.expect(w.verify(flow), false, Report{Next: 1, Verified: 1, End: EndScavenged})
+	other := flow
+	other.OutputStream = "misspelt"
+	assert.Contains(t, w.verify(other).String(), "incomplete: no service has ever served")
 
 	// These agree with all that is left of upstream, and yet three are missing.
 	w.forge(flow, w.owed(flow)[1:], nil)

@@ -256,7 +256,7 @@ func TestVerifyTellsLagFromAStopAndFromALoss(t *testing.T) {
 		flow := w.Flow(pull)
 		w.Play("SRPPP")
 		owed := w.owed(flow)
-		w.expect(w.verify(flow), false, Report{Lag: &Lag{Outputs: 3, First: owed[0], Stopped: true, NeverServed: true}})
+		w.expect(w.verify(flow), false, Report{NeverServed: true, Lag: &Lag{Outputs: 3, First: owed[0], Stopped: true}})
 
 		waiting := Options{Wait: flowtest.Timeout}
 		skipping := flow

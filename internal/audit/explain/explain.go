@@ -82,6 +82,8 @@ type explainer struct {
 	nodes       int
 	start       pipe.Start
 	head        eventlog.Record
+	// streamEnd is the revision after the output stream's last event.
+	streamEnd uint64
 
 	// from is the position of the origin.
 	from     eventlog.Position
@@ -175,7 +177,16 @@ func (e *explainer) open(ctx context.Context, span Span) (err error) {
 	}
 	e.start = starts.Of(e.flow)
 	e.head, err = audit.Newest(ctx, e.log)
+	if err != nil {
+		return err
+	}
+	_, _, e.streamEnd, err = output.ReadEnd(ctx, e.log, e.stream.Name)
 	return err
+}
+
+// isNeverServed reports a node of which the service has stored nothing, as of one with a misspelt id.
+func (e *explainer) isNeverServed() bool {
+	return e.streamEnd == 0 && !slices.ContainsFunc(e.checkpoints, func(c pipe.Checkpoint) bool { return !c.Dormant })
 }
 
 // begin starts the fold at the origin.
@@ -369,5 +380,8 @@ func (e *explainer) addNotes(isWhole bool) {
 	}
 	if len(e.answer.Inputs) == 0 && isWhole && !e.losses.metAny {
 		e.note("No input of this node lies there. If there should be some, `detecting-tension check` tries the routes.")
+	}
+	if e.isNeverServed() {
+		e.note("The node is unknown, as %s.", audit.NeverServed(e.stream.Node, e.stream.Name))
 	}
 }

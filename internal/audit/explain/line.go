@@ -183,6 +183,8 @@ func (e *explainer) fate(line Line) (Verdict, string) {
 		return NeverWritten, "but its output was never written: the stream begins later, as that of a node of --all-nodes does"
 	case e.next != nil, e.isCheckpointed(cause):
 		return NeverWritten, "but its output was never written, and the service has gone past it; `detecting-tension verify` says more"
+	case e.isNeverServed():
+		return NotYetWritten, "but no service has ever served this node"
 	}
 	return NotYetWritten, "but its output is not in the stream yet: the service is behind, down, suspended or refusing; see `detecting-tension status`"
 }

@@ -76,13 +76,9 @@ func chooseCheckpoint(ascending []pipe.Checkpoint) *pipe.Checkpoint {
 // findTail returns the output stream as it was a few outputs before the span, and a position that the span does not begin after.
 func (e *explainer) findTail(ctx context.Context) (nearest output.Tail, limit eventlog.Position, err error) {
 	limit = e.head.Position
-	_, _, next, err := output.ReadEnd(ctx, e.log, e.stream.Name)
-	if err != nil {
-		return nearest, limit, err
-	}
 	// The causes of outputs are in order, though the outputs' own times say little:
 	// after a day's outage, a whole day's outputs are written in a second.
-	err = bisect(next+1, func(revision uint64) (bool, error) {
+	err = bisect(e.streamEnd+1, func(revision uint64) (bool, error) {
 		tail, err := link.TailBefore(ctx, e.log, e.stream, revision)
 		if err != nil {
 			return false, err
