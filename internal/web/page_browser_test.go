@@ -132,6 +132,12 @@ func (tab tab) mentions(selector, want string) {
 const cutOffTexts = `[document.documentElement, ...document.querySelectorAll("h1, p:not(.spoken), td, li")]
 	.filter((e) => e.scrollWidth > e.clientWidth + 1).map((e) => e.textContent)`
 
+// cutOffLabels lists the chart's labels that stick out of it.
+const cutOffLabels = `[...document.querySelectorAll("#chart text")].filter((label) => {
+	const [inner, outer] = [label, label.ownerSVGElement].map((e) => e.getBoundingClientRect());
+	return inner.left < outer.left || inner.right > outer.right || inner.top < outer.top || inner.bottom > outer.bottom;
+}).map((label) => label.textContent)`
+
 // faintTexts lists the texts whose contrast is below the 4.5 that WCAG asks for. A canvas mixes the colours.
 const faintTexts = `(() => {
 	const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
@@ -164,5 +170,6 @@ func (tab tab) isLegible() {
 	for _, width := range []int64{360, 1100} {
 		tab.do(chromedp.EmulateViewport(width, 800))
 		assert.Empty(tab.t, tab.value(cutOffTexts), width)
+		tab.equals(cutOffLabels, "")
 	}
 }

@@ -27,6 +27,7 @@ func TestThePage(t *testing.T) {
 		"has a word that agrees with the count":   hasAWordThatAgreesWithTheCount,
 		"keeps a background tab's title true":     keepsABackgroundTabsTitleTrue,
 		"draws a gap where nothing was measured":  drawsAGapWhereNothingWasMeasured,
+		"keeps the chart's labels whole":          keepsTheChartsLabelsWhole,
 		"never freezes under running":             neverFreezesUnderRunning,
 		"goes by the service's clock":             goesByTheServicesClock,
 		"works in many tabs":                      worksInManyTabs,
@@ -103,6 +104,18 @@ func drawsAGapWhereNothingWasMeasured(browser context.Context, t *testing.T) {
 	tab.reads("#state", "unreachable")
 	const lineEnd = `(({ x, width }) => x + width)(document.getElementById("chart-line").getBBox())`
 	tab.holds(lineEnd + " < " + tab.value(lineEnd))
+}
+
+func keepsTheChartsLabelsWhole(browser context.Context, t *testing.T) {
+	for _, inTransit := range []int64{125_000, -1250} {
+		fake := startFake(t, supervisor.Running)
+		fake.stage("s", inTransit)
+		// With no timers the page asks only once, so it must follow its width by itself.
+		tab := openTab(browser, t, fake.proxy.url, "setTimeout = () => 0")
+		tab.reads("#state", "running")
+		tab.mentions("#chart text", "now")
+		tab.isLegible()
+	}
 }
 
 func neverFreezesUnderRunning(browser context.Context, t *testing.T) {

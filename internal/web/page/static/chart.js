@@ -6,7 +6,8 @@ import { compact } from "./format.js";
 const WINDOW_MS = 30_000;
 // The last measurement is always a moment old, which is no gap.
 const FRESH_MS = 100;
-const MARGIN = { left: 36, right: 6, top: 8, bottom: 26 };
+// The left margin has room for a count as wide as "-1.5K".
+const MARGIN = { left: 46, right: 6, top: 8, bottom: 26 };
 const MIN_TOP_COUNT = 4;
 const MAX_GRID_STEPS = 5;
 

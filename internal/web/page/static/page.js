@@ -27,6 +27,10 @@ let viewAt = 0;
 let nodeList = null;
 let failure = null;
 
+function redrawChart() {
+  showChart(view, failure ? performance.now() - viewAt : 0);
+}
+
 function show() {
   const present = failure ? null : view;
   const isFleet = Boolean(view?.status.fleet);
@@ -35,7 +39,7 @@ function show() {
   showVerdict(present?.status, failure);
   showFigures(present);
   showFleet(isFleet, present, nodeList);
-  showChart(view, failure ? performance.now() - viewAt : 0);
+  redrawChart();
   showStages(present?.status);
   showEvents(view?.events ?? []);
 }
@@ -66,6 +70,8 @@ search.addEventListener("input", () => {
   history.replaceState(null, "", `?${new URLSearchParams({ search: search.value })}`);
   refreshSoon();
 });
+// The chart is drawn in pixels. When a scroll bar or the window narrows it, its right end would be cut off until the next answer.
+new ResizeObserver(redrawChart).observe(byId("chart"));
 document.addEventListener("visibilitychange", refreshSoon);
 // A browser may stop the scripts of a hidden tab, whose title would then claim the last state for ever.
 document.addEventListener("freeze", () => {
