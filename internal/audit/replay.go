@@ -60,21 +60,9 @@ func ReplayFile(ctx context.Context, file io.Reader, flow pipe.Flow, out io.Writ
 		summary, err = newReplayer(flow, out).run(records, func(eventlog.Position) {})
 		return err
 	}
-	report, err := export.Read(ctx, progressReader{file, progress}, flow.Routes, fold, out)
+	report, err := export.Read(ctx, file, &progress.Done, flow.Routes, fold, out)
 	summary.File = report
 	return summary, err
-}
-
-// progressReader counts the bytes that have been read as done.
-type progressReader struct {
-	file     io.Reader
-	progress *Progress
-}
-
-func (r progressReader) Read(p []byte) (int, error) {
-	n, err := r.file.Read(p)
-	r.progress.Done.Add(int64(n))
-	return n, err
 }
 
 type replayer struct {

@@ -3,10 +3,12 @@ package export
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
@@ -34,6 +36,11 @@ type badRecord struct {
 func (b *badRecord) Error() string { return fmt.Sprintf("line %d: %v", b.line, b.cause) }
 
 func (b *badRecord) Unwrap() error { return b.cause }
+
+func isBadRecord(err error) bool {
+	_, is := errors.AsType[*badRecord](err)
+	return is
+}
 
 // text hands a file to the JSON decoder, which knows neither lines nor limits.
 type text struct {
@@ -67,21 +74,34 @@ func (t *text) advance(offset int64) {
 // decoder walks through the records of a file.
 type decoder struct {
 	json   *jsontext.Decoder
-	text   *text
+	text   text
 	routes *junction.Table
 	take   func(*entry) error
 	// record, event and link are a record's own members, and those of the objects that a client wraps in it.
 	record, event, link fields
 	keys                keyCache
+	streams             streamCheck
 	entry               entry
 	records, feeds      uint64
 }
 
 // decode calls take with each record of the file. The entry and its bytes are valid only during the call.
-func decode(ctx context.Context, file io.Reader, routes *junction.Table, take func(*entry) error) error {
-	utf8 := transform.NewReader(bufio.NewReaderSize(file, readSize), unicode.BOMOverride(transform.Nop))
-	d := decoder{text: &text{ctx: ctx, from: utf8, line: 1}, routes: routes, take: take, keys: keyCache{}}
-	d.json = jsontext.NewDecoder(d.text, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+// It returns how many records have no stream, if others have one.
+func decode(ctx context.Context, file io.Reader, routes *junction.Table, take func(*entry) error) (streamless uint64, err error) {
+	d := &decoder{
+		text:    text{ctx: ctx, from: asUTF8(file), line: 1},
+		routes:  routes,
+		take:    take,
+		keys:    newKeyCache(),
+		streams: streamCheck{routes: routes},
+	}
+	d.json = jsontext.NewDecoder(&d.text, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	err = d.file()
+	return d.streams.mixed(), err
+}
+
+// file reads records, and lists of them, up to the end.
+func (d *decoder) file() error {
 	for {
 		d.text.advance(d.json.InputOffset())
 		var err error
@@ -101,6 +121,16 @@ func decode(ctx context.Context, file io.Reader, routes *junction.Table, take fu
 			return err
 		}
 	}
+}
+
+// asUTF8 follows a byte order mark. A file that begins with ASCII has none, and is spared the copying.
+func asUTF8(file io.Reader) io.Reader {
+	buffered := bufio.NewReaderSize(file, readSize)
+	first, _ := buffered.Peek(1) // The source repeats an error at the next read.
+	if len(first) == 1 && first[0] < utf8.RuneSelf {
+		return buffered
+	}
+	return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
 }
 
 // list reads an array of records, which is the given feed's or none's.
@@ -174,6 +204,9 @@ func (d *decoder) page(list key) error {
 		d.feeds++
 		feed = d.feeds
 	}
+	stream := d.record.stream.text
+	line := d.text.line
+	streamlessBefore := d.streams.streamless
 	if err := d.list(feed); err != nil {
 		return err
 	}
@@ -185,9 +218,16 @@ func (d *decoder) page(list key) error {
 		if key.field == typeField {
 			return d.bad(eventlog.Problemf("rename one of them", "%.40q makes this a list of events, but %.40q makes it one event", list.name, key.name))
 		}
-		if err := d.json.SkipValue(); err != nil {
+		value, err := d.json.ReadValue()
+		if err != nil {
 			return d.invalid(err)
 		}
+		if key.field == streamField && value.Kind() == '"' {
+			stream = string(unquote(value))
+		}
+	}
+	if err := d.streams.addList(stream, line, streamlessBefore); err != nil {
+		return err
 	}
 	return d.delimiter()
 }
@@ -195,6 +235,11 @@ func (d *decoder) page(list key) error {
 // wrapped reads an event that lies inside the record.
 func (d *decoder) wrapped(into *fields) error {
 	into.reset()
+	return d.members(func(key key) error { return d.member(into, key) })
+}
+
+// members reads an object. readValue must read the value that follows each key.
+func (d *decoder) members(readValue func(key) error) error {
 	if err := d.delimiter(); err != nil {
 		return err
 	}
@@ -203,7 +248,7 @@ func (d *decoder) wrapped(into *fields) error {
 		if err != nil {
 			return err
 		}
-		if err := d.member(into, key); err != nil {
+		if err := readValue(key); err != nil {
 			return err
 		}
 	}
@@ -219,12 +264,33 @@ func (d *decoder) key() (key, error) {
 }
 
 func (d *decoder) member(into *fields, key key) error {
+	if key.field == positionField && d.json.PeekKind() == '{' {
+		return d.position(into)
+	}
 	value, err := d.json.ReadValue()
 	if err != nil {
 		return d.invalid(err)
 	}
 	into.set(key, value)
 	return nil
+}
+
+// position reads an object of commit and prepare.
+func (d *decoder) position(into *fields) error {
+	var position eventlog.Position
+	err := d.members(func(key key) error {
+		value, err := d.json.ReadValue()
+		switch key.field {
+		case commitField:
+			position.Commit = parseOffset(value)
+		case prepareField:
+			position.Prepare = parseOffset(value)
+		}
+		return d.invalid(err)
+	})
+	into.used = true
+	into.position = cmp.Or(position, into.position)
+	return err
 }
 
 // finish hands over the record whose members have been read.
@@ -237,15 +303,19 @@ func (d *decoder) finish(feed uint64) error {
 		return d.bad(errors.New(`the record has no "type" or "eventType"`))
 	}
 	d.records++
-	d.entry = found.entry()
+	followsBareStart := d.records == 1 || d.entry.inBareStart
+	found.fill(&d.entry)
 	d.entry.line = d.text.line
 	d.entry.number = d.records
 	d.entry.feed = feed
+	d.entry.inBareStart = followsBareStart && d.entry.bare()
 	if err := found.checkComplete(&d.entry, d.routes); err != nil {
 		// The records before this one have the same gap, so this is no bad record: none may be folded.
 		return fmt.Errorf("line %d: %w", d.text.line, err)
 	}
-	d.text.advance(d.json.InputOffset())
+	if err := d.streams.add(&d.entry); err != nil {
+		return err
+	}
 	return d.take(&d.entry)
 }
 

@@ -1,40 +1,27 @@
 package export
 
 import (
-	"cmp"
 	"context"
-	"encoding/binary"
+	"errors"
 	"io"
+	"iter"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
 )
 
-const (
-	// bareRecords is how many records with only types and bodies must begin a file
-	// before their output flows. Nothing can move such records, and a pipe of them may never end.
-	bareRecords = 10_000
-	// batchSize is how many bytes of packed entries go from the decoder to the fold at a time.
-	batchSize = 64 << 10
-	// batchesAhead is how far the decoder may run ahead of the fold.
-	batchesAhead = 8
-)
+// bareRecords is how many records with only types and bodies must begin a file
+// before their output flows. Nothing can move such records, and a pipe of them may never end.
+const bareRecords = 10_000
 
-// draft folds a file in the order in which it is written. One goroutine decodes the
-// entries and holds them for a second fold. Another folds them, and keeps the output back.
+// errNotAsWritten says that a file has repeats or is out of order, so that its draft does not stand.
+var errNotAsWritten = errors.New("the records cannot be folded as they are written")
+
+// draft folds a file in the order in which it is written, and keeps the output back until that has proved right.
 type draft struct {
-	// These belong to the goroutine that decodes.
-	held *holding
-	// whole is set if the fold took every entry. It gets none from the first that is out of order.
-	whole bool
-	// flowed is set once an entry was not held, after which there can be no second fold.
-	flowed  bool
-	decoded bareStart
+	order   *order
+	repeats *repeats
+	// flows is set while the output need not wait for the end of the file, and flowed once it has been.
+	flows, flowed bool
 
-	batches chan []byte
-
-	// These belong to the goroutine that folds.
-	folded bareStart
 	out    io.Writer
 	output spool
 	// writes are the sizes of the fold's writes. They are passed on as they came,
@@ -42,88 +29,55 @@ type draft struct {
 	writes []int
 }
 
-// bareStart follows the bare entries with which a file begins.
-type bareStart struct {
-	entries uint64
-	ended   bool
-}
-
-func (b *bareStart) add(e *entry) {
-	b.ended = b.ended || !e.bare()
-	b.entries++
-}
-
-// flows reports whether the output of the last entry need not wait for the end of the file.
-func (b *bareStart) flows() bool { return !b.ended && b.entries > bareRecords }
-
 func newDraft(out io.Writer) *draft {
-	return &draft{held: newHolding(), whole: true, out: out, output: spool{limit: heldInMemory}, batches: make(chan []byte, batchesAhead)}
+	return &draft{order: newOrder(), repeats: newRepeats(), out: out, output: spool{limit: heldInMemory}}
 }
 
 func (d *draft) close() {
-	d.held.close()
+	d.repeats.close()
 	d.output.close()
 }
 
-// run folds the entries that source gives to take. Those before an error of the source are folded too.
-func (d *draft) run(ctx context.Context, fold Fold, source func(ctx context.Context, take func(*entry) error) error) error {
-	folding, whileFolding := errgroup.WithContext(ctx)
-	folding.Go(func() error { return fold(numbered(ctx, d.received, false), d) })
-
-	var batch []byte
-	send := func() error {
-		select {
-		case d.batches <- batch:
-			batch = make([]byte, 0, batchSize+batchSize/8)
-			return nil
-		case <-whileFolding.Done():
-			return whileFolding.Err()
-		}
+// run folds the entries, and publishes the output unless it gives [errNotAsWritten]. That before a bad record is published too.
+func (d *draft) run(ctx context.Context, entries iter.Seq2[*entry, error], fold Fold) error {
+	foldErr := fold(numbered(ctx, d.whileInOrder(entries), false), d)
+	if foldErr != nil && !isBadRecord(foldErr) {
+		return foldErr
 	}
-	sourceErr := source(whileFolding, func(e *entry) error {
-		start := len(batch)
-		batch = pack(batch, e)
-		err := d.hold(e, batch[start:])
-		if err != nil || !d.whole {
-			batch = batch[:start]
-			return err
-		}
-		if len(batch) < batchSize {
-			return nil
-		}
-		return send()
-	})
-	sendErr := send()
-	close(d.batches)
-	return cmp.Or(folding.Wait(), sendErr, sourceErr)
+	repeated, err := d.repeats.find(ctx)
+	if err != nil {
+		return err
+	}
+	if repeated > 0 {
+		return errNotAsWritten
+	}
+	if err := d.publish(); err != nil {
+		return err
+	}
+	return foldErr
 }
 
-// hold keeps an entry for a second fold, unless its output flows.
-func (d *draft) hold(e *entry, packed []byte) error {
-	d.decoded.add(e)
-	if d.decoded.flows() {
-		d.flowed = true
-		return nil
-	}
-	err := d.held.add(e, packed)
-	d.whole = d.whole && d.held.order.asWritten()
-	return err
-}
-
-// received yields the entries that are sent to the fold.
-func (d *draft) received(yield func(*entry, error) bool) {
-	var e entry
-	for batch := range d.batches {
-		for len(batch) > 0 {
-			size := binary.LittleEndian.Uint32(batch)
-			unpack(batch[:size], &e)
-			batch = batch[size:]
-			d.folded.add(&e)
-			if !yield(&e, nil) {
+func (d *draft) whileInOrder(entries iter.Seq2[*entry, error]) iter.Seq2[*entry, error] {
+	return func(yield func(*entry, error) bool) {
+		for e, err := range entries {
+			if err == nil {
+				err = d.add(e)
+			}
+			if !yield(e, err) || err != nil {
 				return
 			}
 		}
 	}
+}
+
+func (d *draft) add(e *entry) error {
+	d.flows = e.flows()
+	d.flowed = d.flowed || d.flows
+	d.order.add(e)
+	if e.feed != 0 || d.order.stepBack() != nil {
+		return errNotAsWritten
+	}
+	return d.repeats.add(e)
 }
 
 // Write takes the fold's output.
@@ -132,7 +86,7 @@ func (d *draft) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	d.writes = append(d.writes, len(p))
-	if d.folded.flows() {
+	if d.flows {
 		return len(p), d.publish()
 	}
 	return len(p), nil

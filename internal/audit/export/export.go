@@ -4,8 +4,8 @@
 //
 // The last line of a file can show that the first is out of order, so no output
 // is published before the file has ended. Most files are in order, and the fold
-// that ran beside the reading stands. The rest are folded again. Records and
-// output wait in temporary files, which keeps the memory small.
+// that ran beside the reading stands. The rest are read again, sorted and folded.
+// What has to wait lies in temporary files, which keeps the memory small.
 package export
 
 import (
@@ -16,6 +16,7 @@ import (
 	"io"
 	"iter"
 	"strings"
+	"sync/atomic"
 
 	"github.com/google/uuid"
 
@@ -33,6 +34,8 @@ type entry struct {
 	hasRevision bool
 	// linked is set for an event that the HTTP API gave in the place of a link to it.
 	linked bool
+	// inBareStart is set if this entry and all before it are [entry.bare].
+	inBareStart bool
 }
 
 func (e *entry) hasPosition() bool { return e.Position != eventlog.Position{} }
@@ -49,6 +52,9 @@ func (e *entry) identified() bool { return e.hasLocator() || e.hasID() || e.hasP
 func (e *entry) bare() bool {
 	return e.Stream == "" && e.feed == 0 && e.Created.IsZero() && !e.identified()
 }
+
+// flows reports whether the entry's output need not wait for the end of the file.
+func (e *entry) flows() bool { return e.inBareStart && e.number > bareRecords }
 
 // Report says how a file's records came to be what was folded.
 type Report struct {
@@ -75,7 +81,8 @@ func (r Report) String() string {
 	return text.String()
 }
 
-// Fold turns records into output. It starts afresh at each call, and takes all records unless it fails.
+// Fold turns records into output. It starts afresh at each call, and takes all records unless it fails. It returns
+// an error that it is given, once it has written the output so far. A record's bytes are valid until it takes the next.
 type Fold func(records iter.Seq2[eventlog.Record, error], out io.Writer) error
 
 // Read folds the file's events, oldest first. A record's position is its number
@@ -83,53 +90,80 @@ type Fold func(records iter.Seq2[eventlog.Record, error], out io.Writer) error
 //
 // It calls fold once or twice, and out gets only what the last call writes. That
 // includes the output of the records before a bad one, if they are in order. An
-// ambiguous file gives none.
-func Read(ctx context.Context, file io.Reader, routes *junction.Table, fold Fold, out io.Writer) (Report, error) {
-	draft := newDraft(out)
-	defer draft.close()
-	streams := streamCheck{routes: routes}
-	err := draft.run(ctx, fold, func(ctx context.Context, take func(*entry) error) error {
-		return decode(ctx, file, routes, func(e *entry) error {
-			if err := streams.add(e); err != nil {
-				return err
+// ambiguous file gives none. done counts the bytes that have been read.
+func Read(ctx context.Context, file io.Reader, done *atomic.Int64, routes *junction.Table, fold Fold, out io.Writer) (Report, error) {
+	source := newSource(file, done)
+	defer source.close()
+	r := &reading{routes: routes, fold: fold, out: out}
+	err := r.foldAsWritten(ctx, source)
+	if errors.Is(err, errNotAsWritten) {
+		err = r.foldInOrder(ctx, source)
+	}
+	return r.report, err
+}
+
+// reading is one call of [Read].
+type reading struct {
+	routes *junction.Table
+	fold   Fold
+	out    io.Writer
+	report Report
+}
+
+// entries yields the file's. The goroutine that reads the file calls flowing for each entry whose output flows.
+func (r *reading) entries(ctx context.Context, file io.Reader, flowing func()) iter.Seq2[*entry, error] {
+	return decodeAhead(ctx, func(ctx context.Context, take func(*entry) error) (err error) {
+		r.report.Streamless, err = decode(ctx, file, r.routes, func(e *entry) error {
+			if e.flows() {
+				flowing()
 			}
 			return take(e)
 		})
+		return err
 	})
-	bad, endsEarly := errors.AsType[*badRecord](err)
-	if err != nil && !endsEarly {
-		return Report{}, err
+}
+
+// foldAsWritten publishes the output if the entries are in order and none is repeated. Otherwise it gives [errNotAsWritten].
+func (r *reading) foldAsWritten(ctx context.Context, source *source) error {
+	draft := newDraft(r.out)
+	defer draft.close()
+	// Once output flows there is no second reading, and the copy of an endless pipe would fill the disk.
+	err := draft.run(ctx, r.entries(ctx, source, source.close), r.fold)
+	if draft.flowed && errors.Is(err, errNotAsWritten) {
+		return eventlog.Problemf(`give every record its "stream" and "revision"`,
+			"the output of the first %d records is printed, as they name no stream, but later ones are repeated or out of order", bareRecords)
+	}
+	return err
+}
+
+// foldInOrder reads the file again and holds its entries. It folds them once their repeats and their order are known.
+func (r *reading) foldInOrder(ctx context.Context, source *source) error {
+	file, err := source.again()
+	if err != nil {
+		return err
+	}
+	held := newHolding()
+	defer held.close()
+	readErr := held.addAll(r.entries(ctx, file, func() {}))
+	if readErr != nil && !isBadRecord(readErr) {
+		return readErr
+	}
+	r.report.Repeats, err = held.dropRepeats(ctx)
+	if err != nil {
+		return err
+	}
+	if readErr != nil && (!held.order.asWritten() || held.order.inFeed > 0) {
+		return readErr // The oldest events may lie past the bad record.
 	}
 
-	held := draft.held
-	report := Report{Streamless: streams.mixed()}
-	report.Repeats, err = held.dropRepeats(ctx)
-	if err != nil {
-		return report, err
-	}
-	if endsEarly && (!held.order.asWritten() || held.order.inFeed > 0) {
-		// The oldest events may lie past the bad record.
-		return report, bad
-	}
-	switch {
-	case draft.whole && report.Repeats == 0:
-		err = draft.publish()
-	case draft.flowed:
-		err = eventlog.Problemf(`give every record its "stream" and "revision"`,
-			"the output of the first %d records is printed, as they name no stream, but later ones are repeated or out of order", bareRecords)
-	case held.order.asWritten():
-		err = fold(numbered(ctx, held.inFileOrder(), false), out)
-	default:
-		var entries iter.Seq2[*entry, error]
-		entries, report.Reordered, err = reorder(ctx, held, routes)
-		if err == nil {
-			err = fold(numbered(ctx, entries, report.Reordered != ""), out)
+	entries := held.inFileOrder()
+	if !held.order.asWritten() {
+		entries, r.report.Reordered, err = reorder(ctx, held, r.routes)
+		if err != nil {
+			return err
 		}
 	}
-	if err == nil && endsEarly {
-		return report, bad
-	}
-	return report, err
+	return cmp.Or(r.fold(numbered(ctx, entries, r.report.Reordered != ""), r.out), readErr)
 }
 
 // numbered gives each record its number as its position: that in the file, or that in a new order.
@@ -153,62 +187,3 @@ func numbered(ctx context.Context, entries iter.Seq2[*entry, error], reordered b
 		}
 	}
 }
-
-// streamCheck decides whether records with no stream may be routed by their
-// type. They may while every stream that the file names is upstream's. Once it
-// names another, a record with no stream could be from there too.
-type streamCheck struct {
-	routes            *junction.Table
-	named, streamless uint64
-	// unplaced is the first record that only its type routes, and foreign the first from a stream that no route reads.
-	unplaced, foreign struct {
-		line uint64
-		name string
-	}
-}
-
-func (c *streamCheck) add(e *entry) error {
-	if e.Stream == "" {
-		c.streamless++
-		if c.unplaced.line == 0 && routed(c.routes, e, anyRoute) {
-			c.unplaced.line = e.line
-			c.unplaced.name = e.Type
-		}
-	} else {
-		c.named++
-		if c.foreign.line == 0 && !c.routes.Reads(e.Stream) {
-			c.foreign.line = e.line
-			c.foreign.name = e.Stream
-		}
-	}
-	if c.unplaced.line == 0 || c.foreign.line == 0 {
-		return nil
-	}
-	return fmt.Errorf("line %d: %w", c.unplaced.line, eventlog.Problemf(`give every record its "stream"`,
-		"this %.80q has no stream, so it may be from one that no route reads, as line %d is from %.80q",
-		c.unplaced.name, c.foreign.line, c.foreign.name))
-}
-
-// mixed counts the records with no stream, if others have one.
-func (c *streamCheck) mixed() uint64 {
-	if c.named == 0 {
-		return 0
-	}
-	return c.streamless
-}
-
-// routed reports whether a route for the entry's stream and type passes the test.
-func routed(routes *junction.Table, e *entry, test func(*junction.Entry) bool) bool {
-	entries := routes.Entries()
-	for i := range entries {
-		route := &entries[i]
-		if route.Type == e.Type && (e.Stream == "" || route.Reads(e.Stream)) && test(route) {
-			return true
-		}
-	}
-	return false
-}
-
-func anyRoute(*junction.Entry) bool { return true }
-
-func testsBody(route *junction.Entry) bool { return len(route.Where) > 0 || route.Each != nil }

@@ -11,6 +11,7 @@ import (
 	"iter"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -46,7 +47,7 @@ func encode(records iter.Seq2[eventlog.Record, error], out io.Writer) error {
 // readAll returns the records whose output was published.
 func readAll(t testing.TB, file io.Reader) ([]eventlog.Record, Report, error) {
 	var out bytes.Buffer
-	report, err := Read(t.Context(), file, defaultRoutes(t), encode, &out)
+	report, err := Read(t.Context(), file, new(atomic.Int64), defaultRoutes(t), encode, &out)
 	var records []eventlog.Record
 	decoder := gob.NewDecoder(&out)
 	for out.Len() > 0 {
@@ -105,7 +106,7 @@ func TestEveryClientsExportGivesTheSameRecord(t *testing.T) {
 		"Rust":                `{"stream_id":"s","id":<id>,"revision":3,"event_type":"A","data":<data bytes>,"custom_metadata":<meta bytes>,"metadata":{"type":"A"},"position":{"commit":70,"prepare":70},"created":<time>}`,
 	} {
 		var got []entry
-		err := decode(t.Context(), strings.NewReader(fill.Replace(file)), defaultRoutes(t), func(e *entry) error {
+		_, err := decode(t.Context(), strings.NewReader(fill.Replace(file)), defaultRoutes(t), func(e *entry) error {
 			var held entry
 			unpack(pack(nil, e), &held)
 			got = append(got, held)
@@ -161,6 +162,8 @@ func TestAFileThatHidesWhatRoutesNeedGivesNoRecord(t *testing.T) {
 		pull + `{"type":"ConsensusReached","stream":"other"}`:                         `line 1: this "ConsensusReached" has no stream, so it may be from one that no route reads, as line 2 is from "other"`,
 		pull + `{"entries":[{"title":"0@block-1","summary":"ProposalAccepted"}]}`:     "but the feed does not give it; ask for the feed with ?embed=body",
 		pull + `{"entries":[{"title":"0@block-1","summary":"$>"}]}`:                   `the feed links to "0@block-1", but does not give its type`,
+		pull + `{"stream":"other","events":[` + pull + `]}`:                           `line 2: this list is of "other", which no route reads`,
+		pull + `{"events":[` + pull + `],"stream":"other"}`:                           `line 2: this list is of "other", which no route reads`,
 		pull + `{"EventType":"ProposalAccepted","Data":{"Length":9,"IsEmpty":false}}`: "export Data.ToArray()",
 	} {
 		records, _, err := readAll(t, strings.NewReader(file))
@@ -193,7 +196,7 @@ func TestARecordAboveTheLimitIsRefusedUnread(t *testing.T) {
 func TestAnEndlessPipeOfBareRecordsFlows(t *testing.T) {
 	reader, out := io.Pipe()
 	reader.Close()
-	_, err := Read(t.Context(), &endless{text: `{"type":"A"}`}, defaultRoutes(t), encode, out)
+	_, err := Read(t.Context(), &endless{text: `{"type":"A"}`}, new(atomic.Int64), defaultRoutes(t), encode, out)
 	assert.ErrorIs(t, err, io.ErrClosedPipe)
 }
 
@@ -214,7 +217,7 @@ func TestAnInterruptedReadGivesNoOutput(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var out bytes.Buffer
-	_, err := Read(ctx, &endless{text: `{"type":"A","stream":"s"}`}, defaultRoutes(t), func(records iter.Seq2[eventlog.Record, error], out io.Writer) error {
+	_, err := Read(ctx, &endless{text: `{"type":"A","stream":"s"}`}, new(atomic.Int64), defaultRoutes(t), func(records iter.Seq2[eventlog.Record, error], out io.Writer) error {
 		fmt.Fprint(out, "too early")
 		cancel()
 		return encode(records, out)

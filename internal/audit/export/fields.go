@@ -57,7 +57,7 @@ type fields struct {
 	data, metadata, userMetadata []byte
 
 	// title, summary and linkPosition come from the HTTP API.
-	title, summary string
+	title, summary []byte
 	linkPosition   eventlog.Position
 	linked         bool
 
@@ -78,6 +78,8 @@ func (f *fields) reset() {
 		data:         f.data[:0],
 		metadata:     f.metadata[:0],
 		userMetadata: f.userMetadata[:0],
+		title:        f.title[:0],
+		summary:      f.summary[:0],
 		unknown:      f.unknown[:0],
 	}
 }
@@ -98,7 +100,9 @@ func (f *fields) set(key key, value jsontext.Value) {
 	case revisionField:
 		f.revision, f.hasRevision, err = parseRevision(key, value)
 	case idField:
-		f.id = cmp.Or(f.id, parseID(value))
+		if f.id == uuid.Nil {
+			f.id = parseID(value)
+		}
 	case dataField:
 		f.data = append(f.data[:0], value...)
 	case metadataField:
@@ -114,9 +118,9 @@ func (f *fields) set(key key, value jsontext.Value) {
 	case createdField:
 		f.created = cmp.Or(f.created, parseTime(value))
 	case titleField:
-		f.title = string(unquote(value))
+		f.title = append(f.title[:0], unquote(value)...)
 	case summaryField:
-		f.summary = string(unquote(value))
+		f.summary = append(f.summary[:0], unquote(value)...)
 	case linkMetadataField:
 		f.linkPosition = linkedPosition(unquote(value))
 	default:
@@ -161,7 +165,7 @@ func (f *fields) unwrap(event, link *fields) *fields {
 	default:
 		f.readTitle()
 	}
-	if f.summary == linkType && found.eventType.text != linkType {
+	if string(f.summary) == linkType && found.eventType.text != linkType {
 		// The HTTP API gives the time of the link, which a projection may have written much later.
 		found.linked = true
 		found.created = time.Time{}
@@ -189,16 +193,17 @@ func (f *fields) inherit(record *fields, hasLink bool) {
 
 // readTitle reads an entry of a feed that embeds nothing. Its title is REVISION@STREAM, and its summary the type.
 func (f *fields) readTitle() {
-	revision, stream, _ := bytes.Cut([]byte(f.title), []byte("@"))
+	revision, stream, _ := bytes.Cut(f.title, []byte("@"))
 	f.revision, f.hasRevision = parseWhole(revision)
 	if f.hasRevision {
 		f.stream.text = string(stream)
-		f.eventType.text = f.summary
+		f.eventType.text = string(f.summary)
 	}
 }
 
-func (f *fields) entry() entry {
-	e := entry{hasRevision: f.hasRevision, linked: f.linked}
+// fill overwrites an entry with the event that the fields tell of.
+func (f *fields) fill(e *entry) {
+	*e = entry{hasRevision: f.hasRevision, linked: f.linked}
 	e.ID = f.id
 	e.Type = f.eventType.text
 	e.Data = parseBody(f.data)
@@ -213,7 +218,6 @@ func (f *fields) entry() entry {
 	if f.position.Commit != 0 {
 		e.Position = eventlog.Position{Commit: f.position.Commit, Prepare: cmp.Or(f.position.Prepare, f.position.Commit)}
 	}
-	return e
 }
 
 // checkComplete refuses a record whose export has hidden or lost something that the routes need.
@@ -227,7 +231,7 @@ func (f *fields) checkComplete(e *entry, routes *junction.Table) error {
 		}
 	}
 	const embed = "ask for the feed with ?embed=body"
-	fromFeed := f.summary != "" && f.title != ""
+	fromFeed := len(f.summary) > 0 && len(f.title) > 0
 	if fromFeed && len(f.data) == 0 && e.Type == linkType && routes.Reads(e.Stream) {
 		return eventlog.Problemf(embed, "the feed links to %.80q, but does not give its type", f.title)
 	}

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"io"
@@ -28,12 +29,19 @@ func (h *holding) close() {
 	h.repeats.close()
 }
 
-func (h *holding) add(e *entry, packed []byte) error {
-	h.order.add(e)
-	if err := h.repeats.add(e); err != nil {
-		return err
+func (h *holding) addAll(entries iter.Seq2[*entry, error]) error {
+	var packed []byte
+	for e, err := range entries {
+		if err != nil {
+			return err
+		}
+		h.order.add(e)
+		packed = pack(packed[:0], e)
+		if err := cmp.Or(h.repeats.add(e), h.entries.write(packed)); err != nil {
+			return err
+		}
 	}
-	return h.entries.write(packed)
+	return nil
 }
 
 // dropRepeats leaves one entry of each event, and says how many it dropped.

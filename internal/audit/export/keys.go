@@ -111,17 +111,34 @@ const (
 	maxCachedLength = 64
 )
 
-// keyCache holds the keys that a file has used, by their JSON.
-type keyCache map[string]key
+// keyCache holds the keys that a file has used, by their JSON. Records mostly have their keys
+// in one order, so it first tries the key that came next the last time, which is faster than the map.
+type keyCache struct {
+	byJSON map[string]*cachedKey
+	last   *cachedKey
+}
 
-func (c keyCache) find(quoted []byte) key {
-	found, ok := c[string(quoted)]
-	if ok {
-		return found
+type cachedKey struct {
+	key    key
+	quoted string
+	next   *cachedKey
+}
+
+func newKeyCache() keyCache { return keyCache{byJSON: map[string]*cachedKey{}, last: new(cachedKey)} }
+
+func (c *keyCache) find(quoted []byte) key {
+	found := c.last.next
+	if found == nil || found.quoted != string(quoted) {
+		found = c.byJSON[string(quoted)]
 	}
-	found = newKey(string(unquote(quoted)))
-	if len(c) < maxCachedKeys && len(quoted) <= maxCachedLength {
-		c[string(quoted)] = found
+	if found == nil {
+		found = &cachedKey{key: newKey(string(unquote(quoted))), quoted: string(quoted)}
+		if len(c.byJSON) == maxCachedKeys || len(quoted) > maxCachedLength {
+			return found.key
+		}
+		c.byJSON[found.quoted] = found
 	}
-	return found
+	c.last.next = found
+	c.last = found
+	return found.key
 }

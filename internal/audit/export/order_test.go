@@ -2,11 +2,13 @@ package export
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -70,6 +72,9 @@ func TestEachEventComesOnceAndOldestFirst(t *testing.T) {
 	} {
 		records, _, err := readAll(t, strings.NewReader(written(c.file)))
 		require.NoError(t, err, name)
+		piped, _, err := readAll(t, iotest.HalfReader(strings.NewReader(written(c.file))))
+		require.NoError(t, err, name)
+		assert.Equal(t, records, piped, name)
 		var got []string
 		for i, record := range records {
 			got = append(got, fmt.Sprint(strings.TrimPrefix(record.Stream, "block-"), record.Revision))
@@ -118,7 +123,7 @@ func TestAShuffledFileTooLongForMemoryComesOutWhole(t *testing.T) {
 	lines = append(lines, lines[:repeated]...)
 	rand.New(rand.NewPCG(1, 2)).Shuffle(len(lines), func(i, j int) { lines[i], lines[j] = lines[j], lines[i] })
 
-	records, report, err := readAll(t, strings.NewReader(strings.Join(lines, "\n")))
+	records, report, err := readAll(t, iotest.HalfReader(strings.NewReader(strings.Join(lines, "\n"))))
 	require.NoError(t, err)
 	assert.Equal(t, Report{Repeats: repeated, Reordered: "the records were sorted by position"}, report)
 	require.Len(t, records, events)
@@ -128,6 +133,24 @@ func TestAShuffledFileTooLongForMemoryComesOutWhole(t *testing.T) {
 	left, err := os.ReadDir(folder)
 	require.NoError(t, err)
 	assert.Empty(t, left)
+}
+
+func TestASecondReadingBeginsWhereTheFirstDid(t *testing.T) {
+	const header = "a line that the shell has read\n"
+	file := strings.NewReader(header + written("a1 a0"))
+	_, err := file.Seek(int64(len(header)), io.SeekStart)
+	require.NoError(t, err)
+	records, _, err := readAll(t, file)
+	require.NoError(t, err)
+	assert.Len(t, records, 2)
+}
+
+func TestAPipeThatBreaksGivesNoRecord(t *testing.T) {
+	for _, file := range []string{"", written("a0 a1"), written("a1 a0")} {
+		records, _, err := readAll(t, io.MultiReader(strings.NewReader(file), iotest.ErrReader(io.ErrClosedPipe)))
+		assert.ErrorIs(t, err, io.ErrClosedPipe, file)
+		assert.Empty(t, records, file)
+	}
 }
 
 func TestAFileTooLongToReorderIsRefused(t *testing.T) {

@@ -15,7 +15,7 @@ const (
 	// identity. All copies of an event are in one part, so only one is in memory at a time.
 	shares = 128
 	// shareInMemory is how many bytes of a part are held before a temporary file is needed.
-	shareInMemory = 8 << 10
+	shareInMemory = 32 << 10
 )
 
 var seed = maphash.MakeSeed()

@@ -12,18 +12,20 @@ import (
 // spool holds bytes that are written once and then read. Those past its limit go to a temporary file.
 type spool struct {
 	limit  int
-	buffer []byte
+	buffer bytes.Buffer
 	file   *os.File
 	size   int64
 }
 
 func (s *spool) write(p []byte) error {
-	s.buffer = append(s.buffer, p...)
-	s.size += int64(len(p))
-	if len(s.buffer) < s.limit {
-		return nil
+	if s.buffer.Len()+len(p) > s.limit {
+		if err := s.flush(); err != nil {
+			return err
+		}
 	}
-	return s.flush()
+	s.buffer.Write(p)
+	s.size += int64(len(p))
+	return nil
 }
 
 func (s *spool) flush() error {
@@ -36,10 +38,9 @@ func (s *spool) flush() error {
 		// Without a name the file goes with the process, even one that is killed. Windows refuses this.
 		_ = os.Remove(file.Name())
 	}
-	if _, err := s.file.Write(s.buffer); err != nil {
+	if _, err := s.buffer.WriteTo(s.file); err != nil {
 		return noRoom(err)
 	}
-	s.buffer = s.buffer[:0]
 	return nil
 }
 
@@ -50,10 +51,7 @@ func noRoom(err error) error {
 // contents gives all that has been written.
 func (s *spool) contents() (io.ReaderAt, error) {
 	if s.file == nil {
-		return bytes.NewReader(s.buffer), nil
-	}
-	if len(s.buffer) == 0 {
-		return s.file, nil
+		return bytes.NewReader(s.buffer.Bytes()), nil
 	}
 	return s.file, s.flush()
 }

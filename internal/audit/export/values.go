@@ -31,7 +31,11 @@ func unquote(value []byte) []byte {
 
 // parseWhole reads 4, "4", a BigInt's "4n", and the 4.0 that a data frame writes in a column with gaps.
 func parseWhole(value []byte) (uint64, bool) {
-	digits := bytes.TrimSuffix(bytes.TrimSpace(unquote(value)), []byte("n"))
+	text := unquote(value)
+	if number, err := strconv.ParseUint(string(text), 10, 64); err == nil {
+		return number, true
+	}
+	digits := bytes.TrimSuffix(bytes.TrimSpace(text), []byte("n"))
 	digits = bytes.TrimSuffix(digits, []byte(".0"))
 	number, err := strconv.ParseUint(string(digits), 10, 64)
 	if err != nil {
@@ -70,25 +74,13 @@ func parseOffset(value []byte) uint64 {
 	return offset
 }
 
-// parsePosition reads an object of commit and prepare, the text C:1/P:1, or one number.
+// parsePosition reads the text C:1/P:1, or one number.
 func parsePosition(value jsontext.Value) eventlog.Position {
-	if value.Kind() != '{' {
-		commit, prepare, _ := bytes.Cut(unquote(value), []byte("/"))
-		return eventlog.Position{
-			Commit:  parseOffset(bytes.TrimPrefix(commit, []byte("C:"))),
-			Prepare: parseOffset(bytes.TrimPrefix(prepare, []byte("P:"))),
-		}
+	commit, prepare, _ := bytes.Cut(unquote(value), []byte("/"))
+	return eventlog.Position{
+		Commit:  parseOffset(bytes.TrimPrefix(commit, []byte("C:"))),
+		Prepare: parseOffset(bytes.TrimPrefix(prepare, []byte("P:"))),
 	}
-	var position eventlog.Position
-	for name, offset := range gjson.ParseBytes(value).ForEach {
-		switch newKey(name.Str).field {
-		case commitField:
-			position.Commit = parseOffset([]byte(offset.Raw))
-		case prepareField:
-			position.Prepare = parseOffset([]byte(offset.Raw))
-		}
-	}
-	return position
 }
 
 // linkedPosition is where an event lies, by the metadata that a projection put on its link to it.
@@ -117,6 +109,10 @@ func parseTime(value jsontext.Value) time.Time {
 		// This is a Java Instant, by Gson or by Jackson.
 		parts := gjson.GetManyBytes(value, "seconds", "nanos", "epochSecond", "nano")
 		return plausible(time.Unix(parts[0].Int()+parts[2].Int(), parts[1].Int()+parts[3].Int()))
+	}
+	var usual time.Time
+	if usual.UnmarshalText(unquote(value)) == nil {
+		return plausible(usual)
 	}
 	text := strings.Replace(string(unquote(value)), " ", "T", 1)
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05"} {
@@ -167,6 +163,9 @@ func parseBody(value []byte) []byte {
 // textBody reads JSON text, base64, or the b'...' that Python prints for bytes.
 // JSON text with a brace is never base64, so the two cannot be confused.
 func textBody(text []byte) []byte {
+	if bytes.HasPrefix(text, []byte("{")) {
+		return text
+	}
 	if len(text) >= len("b''") && bytes.HasPrefix(text, []byte("b'")) && bytes.HasSuffix(text, []byte("'")) {
 		escaped := pythonQuotes.Replace(string(text[2 : len(text)-1]))
 		if body, err := strconv.Unquote(`"` + escaped + `"`); err == nil {
@@ -199,9 +198,15 @@ func isMemoryStub(body []byte) bool {
 	return firstKeyIs(body, `"Length"`) && gjson.GetBytes(body, "IsEmpty").IsBool()
 }
 
-func firstKeyIs(object []byte, quoted string) bool {
-	members, isObject := bytes.CutPrefix(object, []byte("{"))
-	return isObject && bytes.HasPrefix(bytes.TrimSpace(members), []byte(quoted))
+func firstKeyIs(value []byte, quoted string) bool {
+	if len(value) == 0 || value[0] != '{' {
+		return false
+	}
+	members := value[1:]
+	for len(members) > 0 && members[0] <= ' ' {
+		members = members[1:]
+	}
+	return len(members) >= len(quoted) && string(members[:len(quoted)]) == quoted
 }
 
 // byteList gives the bytes that a list's numbers stand for, or else the other

@@ -215,6 +215,9 @@ func (s *Survey) takeCovered(record eventlog.Record, covering []*Route) input.Ki
 			return route.Entry.Input
 		}
 	}
+	if slices.ContainsFunc(covering, func(route *Route) bool { return route.Matched > 0 }) {
+		return "" // The route has proved right, so this is another node's.
+	}
 	// If one route finds its paths, the event is simply another node's. The routes for other shapes of body are not at fault.
 	fitting := slices.IndexFunc(covering, func(route *Route) bool { return hasPaths(&route.Entry, record) })
 	if fitting >= 0 {
