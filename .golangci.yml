@@ -7,7 +7,7 @@ linters:
     presets: [std-error-handling]
   settings:
     # Imports point down only: cmd, internal, settings, healthcheck, pipe, junction,
-    # projections, input and output, statemachine, the two engines, eventlog.
+    # projections, input and output, statemachine, the two engines, eventlog, internal/smallfile.
     depguard:
       rules:
         settings:
@@ -22,6 +22,7 @@ linters:
             - github.com/detecting-tension/detecting-tension/output
             - github.com/detecting-tension/detecting-tension/statemachine
             - github.com/detecting-tension/detecting-tension/eventlog
+            - github.com/detecting-tension/detecting-tension/internal/smallfile$
         healthcheck:
           files: ["${base-path}/healthcheck/**", "!$test"]
           list-mode: lax
@@ -72,6 +73,7 @@ linters:
           allow:
             - github.com/detecting-tension/detecting-tension/eventlog$
             - github.com/detecting-tension/detecting-tension/eventlog/internal/wire$
+            - github.com/detecting-tension/detecting-tension/internal/smallfile$
         client:
           files: ["!${base-path}/eventlog/esdb/**", "!${base-path}/cmd/benchmark/bare.go", "!$test"]
           deny:

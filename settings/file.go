@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/detecting-tension/detecting-tension/input"
+	"github.com/detecting-tension/detecting-tension/internal/smallfile"
 	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
@@ -29,7 +30,7 @@ type file struct {
 }
 
 func (l *loader) readConfig(path string) {
-	data, err := readFile(path)
+	data, err := smallfile.Read(path)
 	if err != nil {
 		l.fault("config", "%s %v", path, err)
 		return
@@ -119,7 +120,7 @@ func (f *file) readRoutes(field field) routeList {
 	for i, item := range items {
 		faultsBefore := len(f.loader.faults)
 		route := f.readRoute(fmt.Sprintf("%s[%d]", field.name, i+1), item)
-		if len(f.loader.faults) > faultsBefore || f.expanded > maxFileSize {
+		if len(f.loader.faults) > faultsBefore || f.expanded > smallfile.MaxSize {
 			list.incomplete = true
 			continue
 		}
@@ -209,13 +210,13 @@ func (f *file) list(key string, node *yaml.Node, most int) []*yaml.Node {
 
 func (f *file) scalar(key string, node *yaml.Node) (string, bool) {
 	node = resolve(node)
-	if f.expanded > maxFileSize {
+	if f.expanded > smallfile.MaxSize {
 		return "", false // That is a fault already.
 	}
 	f.expanded += len(node.Value)
 	text := strings.TrimRight(node.Value, "\n") // A block scalar ends in a line break.
 	switch {
-	case f.expanded > maxFileSize:
+	case f.expanded > smallfile.MaxSize:
 		f.loader.faultAt("config", f.path, "is larger than 1 MiB with its aliases written out")
 	case node.Kind != yaml.ScalarNode || !strings.HasPrefix(node.Tag, "!!"):
 		f.loader.faultAt(key, f.at(node), "must be one value: put it in quotes if it begins with {, [ or !")

@@ -1,12 +1,9 @@
 package settings
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,10 +13,8 @@ import (
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/eventlog/esdb"
+	"github.com/detecting-tension/detecting-tension/internal/smallfile"
 )
-
-// maxFileSize limits the settings file and each file of a secret.
-const maxFileSize = 1 << 20
 
 // hidden is shown in place of a secret.
 const hidden = "(hidden)"
@@ -31,28 +26,9 @@ func withoutPasswords(message string) string {
 	return urlPassword.ReplaceAllString(message, "${1}"+hidden+"@")
 }
 
-// readFile reads a file that a setting names. Its errors are to follow a name for the file.
-// They leave out the path, which may be the secret itself, given by mistake.
-func readFile(path string) ([]byte, error) {
-	unreadable := func(err error) error { return fmt.Errorf("cannot be read: %w", cmp.Or(errors.Unwrap(err), err)) }
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, unreadable(err)
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if err != nil {
-		return nil, unreadable(err)
-	}
-	if len(data) > maxFileSize {
-		return nil, errors.New("is larger than 1 MiB")
-	}
-	return data, nil
-}
-
 // readSecret leaves out the BOM, the line ends and the blank lines that editors and echo add.
 func readSecret(path string) (string, error) {
-	data, err := readFile(path)
+	data, err := smallfile.Read(path)
 	if err != nil {
 		return "", fmt.Errorf("the file %w", err)
 	}

@@ -6,15 +6,12 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-)
 
-// maxCertificateFile is several times the size of a system's whole bundle of authorities.
-const maxCertificateFile = 1 << 20
+	"github.com/detecting-tension/detecting-tension/internal/smallfile"
+)
 
 // transportCredentials reads the files anew at each call, since certificates get renewed.
 func (o *options) transportCredentials() (credentials.TransportCredentials, error) {
@@ -42,7 +39,7 @@ func (o *options) transportCredentials() (credentials.TransportCredentials, erro
 func loadAuthorities(path string) (*x509.CertPool, error) {
 	content, err := readCertificateFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("tlsCaFile cannot be read: %w", err)
+		return nil, fmt.Errorf("tlsCaFile %w", err)
 	}
 	authorities := x509.NewCertPool()
 	if authorities.AppendCertsFromPEM(content) {
@@ -59,36 +56,17 @@ func loadAuthorities(path string) (*x509.CertPool, error) {
 func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
 	certificate, err := readCertificateFile(certFile)
 	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("the certificate cannot be read: %w", err)
+		return tls.Certificate{}, fmt.Errorf("the certificate %w", err)
 	}
 	key, err := readCertificateFile(keyFile)
 	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("the key cannot be read: %w", err)
+		return tls.Certificate{}, fmt.Errorf("the key %w", err)
 	}
 	return tls.X509KeyPair(certificate, key)
 }
 
-// readCertificateFile names no path in its errors: in a malformed connection string, that may be the password.
 func readCertificateFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, withoutPath(err)
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxCertificateFile+1))
-	if err != nil {
-		return nil, withoutPath(err)
-	}
-	if len(content) > maxCertificateFile {
-		return nil, errors.New("it is larger than 1 MiB")
-	}
 	const byteOrderMark = "\ufeff"
-	return bytes.TrimPrefix(content, []byte(byteOrderMark)), nil
-}
-
-func withoutPath(err error) error {
-	if failure, ok := errors.AsType[*os.PathError](err); ok {
-		return failure.Err
-	}
-	return err
+	content, err := smallfile.Read(path)
+	return bytes.TrimPrefix(content, []byte(byteOrderMark)), err
 }

@@ -86,7 +86,7 @@ func TestConfigShowsTheUnitThatItTook(t *testing.T) {
 func TestParseRefusesALargeCertificateFile(t *testing.T) {
 	large := filepath.Join(t.TempDir(), "large.crt")
 	require.NoError(t, os.WriteFile(large, nil, 0o600))
-	require.NoError(t, os.Truncate(large, maxCertificateFile+1))
+	require.NoError(t, os.Truncate(large, 1<<20+1))
 	for _, query := range []string{"tlsCaFile=" + large, "userCertFile=" + large, "userCertFile=config.go&userKeyFile=" + large} {
 		_, err := Parse("esdb://db?" + query)
 		require.ErrorContains(t, err, "larger than 1 MiB", query)
