@@ -124,6 +124,16 @@ func TestAnOutputThatWasLeftOut(t *testing.T) {
 	assert.Equal(t, []Verdict{BeforeTakeover, Written, NeverWritten, Written}, w.verdicts())
 }
 
+func TestAStrayDoesNotExcuseTheFirstOutput(t *testing.T) {
+	w := newWorld(t, statemachine.Pull)
+	w.Play("SP")
+	w.serve(pipe.StartAt{})
+	w.Play("RP")
+	_, err := w.Log.Append(t.Context(), w.Output, eventlog.Any, eventlog.Event{ID: uuid.New(), Type: "Tensed"})
+	require.NoError(t, err)
+	assert.Equal(t, []Verdict{InTransit, NotYetWritten}, w.verdicts())
+}
+
 func TestANodeOfAFleetOwesNothingBeforeItBegan(t *testing.T) {
 	w := newWorld(t, statemachine.Pull)
 	routes, err := junction.NewFleetTable(junction.DefaultRoutes([]string{"{node}_staging"}, []string{w.Consensus}))

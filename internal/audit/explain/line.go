@@ -175,7 +175,7 @@ func (e *explainer) fate(line Line) (Verdict, string) {
 		return BeforeBeginning, "no output is owed before the node's first event in a stream of its own"
 	case e.afterGap && !e.isPastTheStream(cause):
 		return Expired, "the outputs of that time have expired or were deleted"
-	case isFirst && e.takenOver.After(cause):
+	case isFirst && e.takenOver.After(cause) && !e.isPastTheFloor(cause):
 		return BeforeTakeover, "no output is owed before the last event that another program wrote to the stream"
 	case e.isOtherRoutes, !isFirst && !cause.After(e.last.Cause.Position):
 		return OtherRoutes, "but the service then ran under other routes, and wrote no output"
@@ -192,6 +192,11 @@ func (e *explainer) fate(line Line) (Verdict, string) {
 // isPastTheStream reports a cause that a checkpoint shows to be later than all of the stream's events, readable or not.
 func (e *explainer) isPastTheStream(cause eventlog.Position) bool {
 	return e.next == nil && e.hasCheckpoint(func(c pipe.Checkpoint) bool { return c.NextOutput >= e.nextRevision && cause.After(c.Floor) })
+}
+
+// isPastTheFloor reports a cause from after the service had begun. A stray that comes later is no takeover.
+func (e *explainer) isPastTheFloor(cause eventlog.Position) bool {
+	return e.hasCheckpoint(func(c pipe.Checkpoint) bool { return cause.After(c.Floor) })
 }
 
 func (e *explainer) isCheckpointed(cause eventlog.Position) bool {
@@ -259,11 +264,4 @@ func (e *explainer) effect(in *input.Input, line Line, before int64) string {
 		return "it pays a debt"
 	}
 	return ""
-}
-
-func joinReasons(first, second string) string {
-	if first == "" || second == "" {
-		return first + second
-	}
-	return first + "; " + second
 }

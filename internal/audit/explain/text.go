@@ -113,13 +113,17 @@ func (l Line) count() string {
 }
 
 func (l Line) remark() string {
-	switch {
-	case l.Correction == nil:
+	if l.Correction == nil {
 		return l.Why
-	case l.Correction.Reason == "":
-		return joinReasons("a correction", l.Why)
 	}
-	return joinReasons("a correction, "+strconv.Quote(l.Correction.Reason), l.Why)
+	remark := "a correction"
+	if l.Correction.Reason != "" {
+		remark += ", " + strconv.Quote(l.Correction.Reason)
+	}
+	if l.Why != "" {
+		remark += "; " + l.Why
+	}
+	return remark
 }
 
 // keysText names the first keys of so many proposals.

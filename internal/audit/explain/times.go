@@ -137,7 +137,7 @@ func takeZone(date, after string, now time.Time) (string, *time.Location, error)
 	for word := range strings.FieldsSeq(after) {
 		found, isZone, err := parseZone(word, now)
 		switch {
-		case isZone && isNamed: // As in "+0100 CET", where the offset has said it all.
+		case isZone && isNamed && zone != time.UTC: // As in "+0100 CET", where the offset has said it all. "UTC +2" has not.
 		case err != nil:
 			return "", nil, err
 		case isZone:
@@ -228,13 +228,19 @@ func parseDate(text string, now time.Time) (time.Time, error) {
 		if strings.Contains(layout, "2006") {
 			return date, nil
 		}
-		date = date.AddDate(today.Year(), 0, 0)
-		if date.After(today) {
-			date = date.AddDate(-1, 0, 0)
-		}
-		return date, nil
+		return lastDate(date.Month(), date.Day(), today), nil
 	}
 	return time.Time{}, errNoTime
+}
+
+// lastDate is the last such day up to today. For 29 February that may be years ago.
+func lastDate(month time.Month, dayOfMonth int, today time.Time) time.Time {
+	for year := today.Year(); ; year-- {
+		date := time.Date(year, month, dayOfMonth, 0, 0, 0, 0, time.UTC)
+		if date.Month() == month && !date.After(today) {
+			return date
+		}
+	}
 }
 
 // parseDayAndMonth takes a date only if it can be read in just one way.
