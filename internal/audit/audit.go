@@ -1,4 +1,4 @@
-// Package audit is the batch lane: [Verify] and [Replay]. They share the
+// Package audit has [Verify] and [Replay], which go over a history. They share the
 // service's routes and fold, write nothing to the store, and work up to a
 // position fixed at their start, so they are right while the service runs.
 package audit

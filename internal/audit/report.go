@@ -210,8 +210,8 @@ func (r Report) strays() string {
 	return fmt.Sprintf("%s, not written by this service, passed over at revision %s", Count(r.Strays, "stray"), strings.Join(revisions, ", "))
 }
 
-// finding says what fails the report, and what to do. past is the flag that goes on after a revision.
-func (r Report) finding(past func(revision uint64) string) string {
+// finding says what fails the report, and what to do. flagToGoOn words the flag that goes on from a revision.
+func (r Report) finding(flagToGoOn func(revision uint64) string) string {
 	switch r.verdict() {
 	case wrong:
 		return fmt.Sprintf("%s output at revision %d: %s", r.Difference.Kind, r.Difference.Revision, r.Difference.Why)
@@ -225,13 +225,13 @@ func (r Report) finding(past func(revision uint64) string) string {
 		}
 		return "stopped: " + r.Lag.owed() + ", and none came: the service is down, suspended or stuck"
 	case incomplete:
-		return "incomplete: " + r.whyIncomplete(past)
+		return "incomplete: " + r.whyIncomplete(flagToGoOn)
 	default:
 		return "nothing was compared: " + r.whyNothing()
 	}
 }
 
-func (r Report) whyIncomplete(past func(revision uint64) string) string {
+func (r Report) whyIncomplete(flagToGoOn func(revision uint64) string) string {
 	switch {
 	case r.NeverServed:
 		return NeverServed(r.Node, r.Stream)
@@ -241,7 +241,7 @@ func (r Report) whyIncomplete(past func(revision uint64) string) string {
 	case r.GoOnFrom == 0:
 		return "the newest outputs were written under other routes; give verify the settings of the service"
 	}
-	remedy := past(r.GoOnFrom) + " checks the rest"
+	remedy := flagToGoOn(r.GoOnFrom) + " checks the rest"
 	if r.GoOnFrom > r.Next {
 		remedy += ", once the service has written its next output"
 	}

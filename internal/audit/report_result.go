@@ -73,7 +73,7 @@ func (r Result) String() string {
 // fleetFindings names the first nodes that fail in each way.
 func (r Result) fleetFindings() string {
 	var text strings.Builder
-	past := func(revision uint64) string {
+	flagToGoOn := func(revision uint64) string {
 		return fmt.Sprintf("--since TIME, or this --node alone with --from %d,", revision)
 	}
 	for failing := r.failing(); len(failing) > 0; {
@@ -82,7 +82,7 @@ func (r Result) fleetFindings() string {
 			alike = len(failing)
 		}
 		for _, node := range failing[:min(alike, nodesShown)] {
-			fmt.Fprintf(&text, "%s: %s\n", Printable(node.Node), node.finding(past))
+			fmt.Fprintf(&text, "%s: %s\n", Printable(node.Node), node.finding(flagToGoOn))
 		}
 		if alike > nodesShown {
 			fmt.Fprintf(&text, "... and %s like that\n", Count(alike-nodesShown, "more node"))

@@ -105,7 +105,7 @@ func (v *verifier) verifySingle(ctx context.Context, result *Result) error {
 	for i, from := range revisions[:len(revisions)-1] {
 		stretches = append(stretches, v.newStretch(flow, from, revisions[i+1]))
 	}
-	if err := v.surveyFromFirstLink(ctx, stretches); err != nil {
+	if err := v.findLossesFromFirstLink(ctx, stretches); err != nil {
 		return err
 	}
 
@@ -176,7 +176,7 @@ func (v *verifier) verifyFleet(ctx context.Context, result *Result) error {
 	}
 	nodes := newCensus(v)
 	known := nodes.takeNew()
-	if err := v.survey(ctx, known); err != nil {
+	if err := v.findLosses(ctx, known); err != nil {
 		return err
 	}
 	if err := v.check(ctx, known, nodes); err != nil {
@@ -200,22 +200,22 @@ func (v *verifier) verifyFleet(ctx context.Context, result *Result) error {
 	return nil
 }
 
-// surveyFromFirstLink is [verifier.survey] for the stretches of one stream, of which the first with a link needs the most.
-// One before it holds only outputs of other routes, or strays. A survey for that one would find no loss, and the rest would pass.
-func (v *verifier) surveyFromFirstLink(ctx context.Context, stretches []*stretch) error {
+// findLossesFromFirstLink is [verifier.findLosses] for the stretches of one stream, of which the first with a link needs the most.
+// One before it holds only outputs of other routes, or strays. A search for that one would find no loss, and the rest would pass.
+func (v *verifier) findLossesFromFirstLink(ctx context.Context, stretches []*stretch) error {
 	for i, s := range stretches {
-		if err := s.excuse(s.open(ctx)); err != nil {
+		if err := s.unlessOwnError(s.open(ctx)); err != nil {
 			return err
 		}
 		if !s.done {
-			return v.survey(ctx, stretches[i:i+1])
+			return v.findLosses(ctx, stretches[i:i+1])
 		}
 	}
-	return v.survey(ctx, nil)
+	return v.findLosses(ctx, nil)
 }
 
-// survey finds out what scavenges have taken from the upstream that the stretches need.
-func (v *verifier) survey(ctx context.Context, stretches []*stretch) (err error) {
+// findLosses finds out what scavenges have taken from the upstream that the stretches need.
+func (v *verifier) findLosses(ctx context.Context, stretches []*stretch) (err error) {
 	if err := v.openAll(ctx, stretches); err != nil {
 		return err
 	}
@@ -263,13 +263,13 @@ func eachStretch(ctx context.Context, stretches []*stretch, step func(context.Co
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(readsAtOnce)
 	for _, s := range stretches {
-		group.Go(func() error { return s.excuse(step(ctx, s)) })
+		group.Go(func() error { return s.unlessOwnError(step(ctx, s)) })
 	}
 	return group.Wait()
 }
 
-// excuse ends the stretch if the error concerns only its stream, and returns any other.
-func (s *stretch) excuse(err error) error {
+// unlessOwnError ends the stretch if the error concerns only its stream, and returns any other.
+func (s *stretch) unlessOwnError(err error) error {
 	isOwn := eventlog.IsBarred(err) || errors.Is(err, output.ErrForeignStream)
 	if !isOwn {
 		return err

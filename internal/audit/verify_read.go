@@ -62,7 +62,7 @@ func (r reading) give(ctx context.Context, inputs []input.Input) error {
 			return r.giveAll(ctx, inputs)
 		}
 		if s := r.byNode[in.Node]; s != nil {
-			if err := s.excuse(s.take(ctx, in)); err != nil {
+			if err := s.unlessOwnError(s.take(ctx, in)); err != nil {
 				return err
 			}
 		}
@@ -84,7 +84,7 @@ func (r reading) giveAll(ctx context.Context, inputs []input.Input) error {
 		return err
 	}
 	for _, s := range r.stretches {
-		if err := s.excuse(s.take(ctx, link.For(s.stream.Node, inputs))); err != nil {
+		if err := s.unlessOwnError(s.take(ctx, link.For(s.stream.Node, inputs))); err != nil {
 			return err
 		}
 	}

@@ -26,7 +26,7 @@ func (c *checker) checkNodes(ctx context.Context) survey.Counts {
 		c.fail("output", err)
 		return survey.Counts{}
 	}
-	progress, err := count(ctx, r, c.source, c.config.CountFor)
+	counted, err := count(ctx, r, c.source, c.config.CountFor)
 	if err == nil {
 		r.isCounted = true
 		err = r.inspectSome(ctx)
@@ -38,16 +38,16 @@ func (c *checker) checkNodes(ctx context.Context) survey.Counts {
 
 	nodes := r.begun()
 	if r.fleet.IsSingle() {
-		c.tellNode(nodes[0], progress)
+		c.tellNode(nodes[0], counted)
 	} else {
-		c.tellFleet(r, nodes, progress)
+		c.tellFleet(r, nodes, counted)
 	}
-	c.tellHistory(ctx, r, nodes, progress)
-	return totals(nodes, progress)
+	c.tellHistory(ctx, r, nodes, counted)
+	return totals(nodes, counted)
 }
 
-func totals(nodes []*node, progress *counter) survey.Counts {
-	counts := survey.Counts{Pulled: progress.pulls > 0, Nodes: len(nodes)}
+func totals(nodes []*node, counted *counter) survey.Counts {
+	counts := survey.Counts{Pulled: counted.pulls > 0, Nodes: len(nodes)}
 	for _, n := range nodes {
 		counts.Pulled = counts.Pulled || n.inspection != nil && n.inspection.Tail.Last != nil
 		if n.fold == nil {
@@ -57,23 +57,23 @@ func totals(nodes []*node, progress *counter) survey.Counts {
 		counts.Staged += count.Staged
 		counts.Released += count.Released
 		counts.Pulled = counts.Pulled || count.FoundEmpty() || count.UnansweredPulls() > 0
-		if progress.caughtUp {
+		if counted.caughtUp {
 			counts.UnansweredPulls = max(counts.UnansweredPulls, count.UnansweredPulls())
 		}
 	}
 	return counts
 }
 
-func (c *checker) tellNode(n *node, progress *counter) {
+func (c *checker) tellNode(n *node, counted *counter) {
 	if n.refusal == nil {
 		c.tell(n.outputStep())
 	}
-	findings := n.findings(progress)
+	findings := n.findings(counted)
 	for _, step := range findings {
 		c.tell(step)
 	}
 	isAboutCount := func(step Step) bool { return step.Subject == "count" }
-	if n.fold != nil && progress.caughtUp && !slices.ContainsFunc(findings, isAboutCount) {
+	if n.fold != nil && counted.caughtUp && !slices.ContainsFunc(findings, isAboutCount) {
 		count := n.fold.Count()
 		step := stepf(gradePassed, "count", "%d staged, %d released, %d in transit", count.Staged, count.Released, count.InTransit())
 		if !c.source.ReadsAll() {
@@ -96,7 +96,7 @@ func (n *node) outputStep() Step {
 }
 
 // findings are the node's failures and notes.
-func (n *node) findings(progress *counter) []Step {
+func (n *node) findings(counted *counter) []Step {
 	if n.refusal != nil {
 		return []Step{stepf(gradeFailed, "output", "%v", n.refusal)}
 	}
@@ -112,7 +112,7 @@ func (n *node) findings(progress *counter) []Step {
 			pipe.CorrectCommand(n.flow.Routes.Node(), n.flow.OutputStream, "--in-transit N")))
 	}
 	// A count that was left in the middle of the history says nothing of the present.
-	if n.fold == nil || n.advanced && !progress.caughtUp {
+	if n.fold == nil || n.advanced && !counted.caughtUp {
 		return steps
 	}
 
@@ -129,12 +129,12 @@ func (n *node) findings(progress *counter) []Step {
 	return append(steps, stepf(gradeNoted, "count", "%s; %s", notice.Cause, notice.Remedy))
 }
 
-func (c *checker) tellFleet(r *roster, nodes []*node, progress *counter) {
+func (c *checker) tellFleet(r *roster, nodes []*node, counted *counter) {
 	byGrade := map[Grade][]Step{}
 	var failing, idle int
 	for _, n := range nodes {
 		failuresBefore := len(byGrade[gradeFailed])
-		for _, step := range n.findings(progress) {
+		for _, step := range n.findings(counted) {
 			step.Detail = fmt.Sprintf("node %q: %s", n.flow.Routes.Node(), step.Detail)
 			byGrade[step.Grade] = append(byGrade[step.Grade], step)
 		}
@@ -157,11 +157,11 @@ func (c *checker) tellFleet(r *roster, nodes []*node, progress *counter) {
 	switch {
 	case failing > 0:
 		c.tell(stepf(gradeFailed, "nodes", "%d of %s would be parked or stuck", failing, audit.Count(len(nodes), "node")))
-	case len(nodes) == 0 && r.template != nil && !progress.read:
+	case len(nodes) == 0 && r.template != nil && !counted.read:
 		c.tell(stepf(gradeNoted, "nodes", "with --in-transit the history is not read, so a node turns up at its next event"))
 	case len(nodes) == 0:
 		c.tell(stepf(gradeNoted, "nodes", "no node has been found"))
-	case idle > 0 && progress.caughtUp:
+	case idle > 0 && counted.caughtUp:
 		c.tell(stepf(gradeNoted, "nodes", "%s can go on, but %d of them staged nothing so far; if they are not new, check their ids", audit.Count(len(nodes), "node"), idle))
 	default:
 		c.tell(stepf(gradePassed, "nodes", "%s can go on", audit.Count(len(nodes), "node")))
@@ -181,12 +181,12 @@ func (c *checker) tellSome(steps []Step, noun string) {
 }
 
 // tellHistory says how far the count has come, and what a first start would make of the past.
-func (c *checker) tellHistory(ctx context.Context, r *roster, nodes []*node, progress *counter) {
-	if progress.unreadable > 0 {
+func (c *checker) tellHistory(ctx context.Context, r *roster, nodes []*node, counted *counter) {
+	if counted.unreadable > 0 {
 		c.tell(stepf(gradeNoted, "count", "%s not counted, the first being %s: a route tests a body that is not a JSON object",
-			audit.Count(progress.unreadable, "event"), progress.firstUnreadable))
+			audit.Count(counted.unreadable, "event"), counted.firstUnreadable))
 	}
-	if progress.read && !progress.caughtUp {
+	if counted.read && !counted.caughtUp {
 		c.tell(stepf(gradeNoted, "count", "upstream was not read to its end within %s, so a stuck count, a loss or a node may have been missed; to read on, raise --count-for", c.config.CountFor))
 	}
 
@@ -206,7 +206,7 @@ func (c *checker) tellHistory(ctx context.Context, r *roster, nodes []*node, pro
 			err := r.mayWrite(ctx, pipe.StartsStream)
 			return gradePassed, "there is no saved state, so the service will store its start point, and write no output for the past", err
 		})
-	case !progress.caughtUp && progress.read, staleOutputs >= longHistory:
+	case !counted.caughtUp && counted.read, staleOutputs >= longHistory:
 		c.tell(stepf(gradeNoted, "start", "the history is long and there is no saved state, so the service would read it all and write every output that it owes; "+
 			"to write none for the past use --start now, and to read none of it add --in-transit N"))
 	}

@@ -77,9 +77,9 @@ type explainer struct {
 	options Options
 	answer  Explanation
 
-	// checkpoints are the node's newest, and nodes is how many nodes have any.
+	// checkpoints are the node's newest, and fleetSize is how many nodes have any.
 	checkpoints []pipe.Checkpoint
-	nodes       int
+	fleetSize   int
 	start       pipe.Start
 	head        eventlog.Record
 	// streamEnd is the revision after the output stream's last event.
@@ -170,7 +170,7 @@ func (e *explainer) open(ctx context.Context, span Span) (err error) {
 		return err
 	}
 	e.checkpoints = checkpoints[e.stream.Node]
-	e.nodes = len(checkpoints)
+	e.fleetSize = len(checkpoints)
 	starts, err := pipe.ReadStarts(ctx, e.log)
 	if err != nil {
 		return err

@@ -224,7 +224,7 @@ func (e *explainer) findLookBack(ctx context.Context) (eventlog.Position, error)
 	if err != nil {
 		return nearest, err
 	}
-	lookBack := uint64(lookBackBytes * (1 + e.nodes/nodesPerLookBack))
+	lookBack := uint64(lookBackBytes * (1 + e.fleetSize/nodesPerLookBack))
 	return e.lastWhere(ctx, streams, func(record eventlog.Record) bool { return record.Position.Commit+lookBack <= nearest.Commit })
 }
 

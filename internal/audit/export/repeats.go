@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// shares is the number of parts into which a file's events are dealt by their
+	// parts is the number of parts into which a file's events are dealt by their
 	// identity. All copies of an event are in one part, so only one is in memory at a time.
-	shares = 128
-	// shareInMemory is how many bytes of a part are held before a temporary file is needed.
-	shareInMemory = 32 << 10
+	parts = 128
+	// partInMemory is how many bytes of a part are held before a temporary file is needed.
+	partInMemory = 32 << 10
 )
 
 var seed = maphash.MakeSeed()
@@ -82,7 +82,7 @@ func (s sighting) agrees(other sighting) bool {
 
 // repeats finds the records whose event the file holds more than once.
 type repeats struct {
-	shares [shares]spool
+	parts [parts]spool
 	// dropped has a bit for each record, by its number.
 	dropped []uint8
 	count   uint64
@@ -91,15 +91,15 @@ type repeats struct {
 
 func newRepeats() *repeats {
 	r := new(repeats)
-	for i := range r.shares {
-		r.shares[i].limit = shareInMemory
+	for i := range r.parts {
+		r.parts[i].limit = partInMemory
 	}
 	return r
 }
 
 func (r *repeats) close() {
-	for i := range r.shares {
-		r.shares[i].close()
+	for i := range r.parts {
+		r.parts[i].close()
 	}
 }
 
@@ -113,7 +113,7 @@ func (r *repeats) add(e *entry) error {
 		seen.id = uint32(maphash.Bytes(seed, e.ID[:])) | 1
 	}
 	r.scratch = seen.append(r.scratch[:0])
-	return r.shares[(seen.identity.stream+seen.identity.place)%shares].write(r.scratch)
+	return r.parts[(seen.identity.stream+seen.identity.place)%parts].write(r.scratch)
 }
 
 // has reports whether [repeats.find] took the record with this number for a repeat.
@@ -132,26 +132,26 @@ func (r *repeats) drop(number uint64) {
 // find counts the repeats among all that has been added.
 func (r *repeats) find(ctx context.Context) (uint64, error) {
 	kept := map[identity]sighting{}
-	for i := range r.shares {
+	for i := range r.parts {
 		if err := ctx.Err(); err != nil {
 			return 0, err
 		}
 		clear(kept)
-		if err := r.findIn(&r.shares[i], kept); err != nil {
+		if err := r.findIn(&r.parts[i], kept); err != nil {
 			return 0, err
 		}
-		r.shares[i].close()
+		r.parts[i].close()
 	}
 	return r.count, nil
 }
 
-func (r *repeats) findIn(share *spool, kept map[identity]sighting) error {
-	reader, err := share.reader()
+func (r *repeats) findIn(part *spool, kept map[identity]sighting) error {
+	reader, err := part.reader()
 	if err != nil {
 		return err
 	}
 	var packed [sightingSize]byte
-	for range share.size / sightingSize {
+	for range part.size / sightingSize {
 		if _, err := io.ReadFull(reader, packed[:]); err != nil {
 			return err
 		}
