@@ -207,29 +207,21 @@ func (d *decoder) page(list key) error {
 	stream := d.record.stream.text
 	line := d.text.line
 	streamlessBefore := d.streams.streamless
-	if err := d.list(feed); err != nil {
-		return err
-	}
-	for d.json.PeekKind() != '}' {
-		key, err := d.key()
-		if err != nil {
-			return err
-		}
-		if key.field == typeField {
-			return d.bad(eventlog.Problemf("rename one of them", "%.40q makes this a list of events, but %.40q makes it one event", list.name, key.name))
-		}
-		value, err := d.json.ReadValue()
-		if err != nil {
+	err := d.list(feed)
+	if err == nil {
+		err = d.remainingMembers(func(key key) error {
+			if key.field == typeField {
+				return d.bad(eventlog.Problemf("rename one of them", "%.40q makes this a list of events, but %.40q makes it one event", list.name, key.name))
+			}
+			value, err := d.json.ReadValue()
+			if key.field == streamField && value.Kind() == '"' {
+				stream = string(unquote(value))
+			}
 			return d.invalid(err)
-		}
-		if key.field == streamField && value.Kind() == '"' {
-			stream = string(unquote(value))
-		}
+		})
 	}
-	if err := d.streams.addList(stream, line, streamlessBefore); err != nil {
-		return err
-	}
-	return d.delimiter()
+	// A bad record would let the output before it through, so the list's own fault comes first.
+	return cmp.Or(d.streams.addList(stream, line, streamlessBefore), err)
 }
 
 // wrapped reads an event that lies inside the record.
@@ -243,6 +235,11 @@ func (d *decoder) members(readValue func(key) error) error {
 	if err := d.delimiter(); err != nil {
 		return err
 	}
+	return d.remainingMembers(readValue)
+}
+
+// remainingMembers is [decoder.members] for an object that has been opened.
+func (d *decoder) remainingMembers(readValue func(key) error) error {
 	for d.json.PeekKind() != '}' {
 		key, err := d.key()
 		if err != nil {
