@@ -15,7 +15,8 @@ const (
 	// A repair waits, so that a passing fault mends itself, and then backs off.
 	firstRepairDelay = 2 * time.Second
 	lastRepairDelay  = time.Minute
-	repairTimeout    = 3 * time.Second
+	// repairTimeout leaves time to wait out a dead replica's lease, and then to abort a projection that does not stop.
+	repairTimeout = 5 * time.Second
 )
 
 // repairSchedule says when a broken projection is repaired. The zero value is ready for use.

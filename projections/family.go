@@ -56,7 +56,8 @@ func (d Definition) Retire(ctx context.Context, store Store) ([]string, error) {
 		if projection.Name == d.Name || atRest(projection) {
 			continue
 		}
-		if err := stop(ctx, store, projection.Name); err != nil {
+		err := withLease(ctx, store, projection.Name, func(held *lease) error { return held.stop(ctx) })
+		if err != nil {
 			return retired, d.explain(err)
 		}
 		retired = append(retired, projection.Name)
@@ -73,8 +74,8 @@ func (d Definition) Uninstall(ctx context.Context, store Store) ([]string, error
 	}
 	var removed []string
 	for _, projection := range family {
-		if err := remove(ctx, store, projection.Name); err != nil {
-			return removed, d.explain(err)
+		if err := Remove(ctx, store, projection.Name); err != nil {
+			return removed, err
 		}
 		removed = append(removed, projection.Name)
 	}
@@ -92,8 +93,12 @@ func (d Definition) Installed(ctx context.Context, store Store) ([]string, error
 }
 
 // Remove deletes one projection. What it emitted stays.
-func Remove(ctx context.Context, store eventlog.Projector, name string) error {
-	return Definition{Name: name}.explain(remove(ctx, store, name))
+func Remove(ctx context.Context, store Store, name string) error {
+	err := withLease(ctx, store, name, func(held *lease) error { return held.remove(ctx) })
+	if err == nil {
+		err = forgetLease(ctx, store, name)
+	}
+	return Definition{Name: name}.explain(err)
 }
 
 // list gives all of the server's projections, or an error with its remedy.

@@ -58,6 +58,9 @@ func (f Finding) stopping() bool { return strings.HasPrefix(f.Status, "Stopping"
 
 func (f Finding) aborted() bool { return strings.HasPrefix(f.Status, "Aborted") }
 
+// idle reports whether the projection is at rest, or gone.
+func (f Finding) idle() bool { return f.Missing() || atRest(f.Projection) }
+
 func atRest(projection eventlog.Projection) bool { return projection.Stopped() || projection.Faulted() }
 
 // Inspect asks the server about the projection.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/internal/flowtest"
@@ -40,17 +39,10 @@ func TestOnlyRetiringDisablesThisNodesOthersAndNoOtherNodes(t *testing.T) {
 
 		// The second round is a rollback.
 		for _, pair := range [][2]projections.Definition{{newer, older}, {older, newer}} {
-			var replicas errgroup.Group
-			for range 3 {
-				replicas.Go(func() error { return pair[0].Install(ctx, log) })
-			}
-			require.NoError(t, replicas.Wait())
+			require.NoError(t, asReplicas(func() error { return pair[0].Install(ctx, log) }))
 			assert.Equal(t, []bool{true, true}, []bool{running(pair[0]), running(pair[1])})
 
-			for range 3 {
-				replicas.Go(func() error { return pair[0].RetireOthers(ctx, log) })
-			}
-			require.NoError(t, replicas.Wait())
+			require.NoError(t, asReplicas(func() error { return pair[0].RetireOthers(ctx, log) }))
 			assert.Equal(t, []bool{true, false, true}, []bool{running(pair[0]), running(pair[1]), running(neighbour)})
 		}
 

@@ -168,7 +168,7 @@ func (mayNotCommand) CommandProjection(context.Context, string, eventlog.Command
 
 func TestAPlainAccountRetiresNothing(t *testing.T) {
 	c := newCopier(t, teststore.Embedded(t))
-	newer := projections.Junction(c.source, "", []byte(`[ ]`))
+	newer := c.successor()
 	require.NoError(t, newer.RetireOthers(c.ctx, mayNotCommand{c.log}))
 	_, err := newer.Retire(c.ctx, mayNotCommand{c.log})
 	require.ErrorContains(t, err, "an account in $admins")
