@@ -126,8 +126,9 @@ func validateRoutes(routes []Route, validate func(Route) error) error {
 }
 
 func newTable(node string, routes []Route) *Table {
-	table := &Table{node: node, routes: routes}
-	for _, route := range slices.Concat(routes, correctionRoutes()) {
+	allRoutes := slices.Concat(routes, correctionRoutes())
+	table := &Table{node: node, routes: routes, entries: make([]Entry, 0, len(allRoutes))}
+	for _, route := range allRoutes {
 		table.entries = append(table.entries, route.entry(node))
 	}
 	for i, entry := range table.Given() {

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/eventlog/internal/wire"
@@ -70,49 +69,11 @@ func (c *connection) append(ctx context.Context, stream string, expected eventlo
 	return response.GetSuccess().GetCurrentRevision(), nil
 }
 
-func encodeAppend(id uuid.UUID, stream string, expected eventlog.Expected, events []eventlog.Event) (encoded, error) {
-	request := &streams.BatchAppendReq{CorrelationId: wire.UUID(id), Options: appendOptions(stream, expected), IsFinal: true}
-	size := 0
-	for _, event := range events {
-		size += event.Size()
-		request.ProposedMessages = append(request.ProposedMessages, &streams.BatchAppendReq_ProposedMessage{
-			Id:             wire.UUID(event.ID),
-			Metadata:       map[string]string{wire.TypeKey: event.Type, wire.ContentTypeKey: wire.ContentType(event.JSON)},
-			CustomMetadata: event.Metadata,
-			Data:           event.Data,
-		})
-	}
-	if size > eventlog.MaxAppendSize {
-		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is 1 MiB", eventlog.ErrTooLarge, size)
-	}
-	data, err := proto.Marshal(request)
-	if err != nil {
-		return nil, err
-	}
-	// A message that the server does not take in would end the call for everyone.
-	if len(data) > wire.MaxRequestSize {
-		return nil, fmt.Errorf("%w: it has %d events", eventlog.ErrTooLarge, len(events))
-	}
-	return data, nil
-}
-
-func appendOptions(stream string, expected eventlog.Expected) *streams.BatchAppendReq_Options {
-	options := &streams.BatchAppendReq_Options{StreamIdentifier: wire.Stream(stream)}
-	switch expected {
-	case eventlog.Any:
-		options.ExpectedStreamPosition = &streams.BatchAppendReq_Options_Any{Any: &emptypb.Empty{}}
-	case eventlog.NoStream:
-		options.ExpectedStreamPosition = &streams.BatchAppendReq_Options_NoStream{NoStream: &emptypb.Empty{}}
-	default:
-		options.ExpectedStreamPosition = &streams.BatchAppendReq_Options_StreamPosition{StreamPosition: uint64(expected)}
-	}
-	return options
-}
-
 // explainRefusal reads the status inside an answer, which is worded unlike that of a call.
 func (c *connection) explainRefusal(response *streams.BatchAppendResp) error {
-	refusal := status.FromProto(response.GetError())
-	for _, detail := range refusal.Details() {
+	refusal := response.GetError()
+	for _, packed := range refusal.GetDetails() {
+		detail, _ := packed.UnmarshalNew() // One of an unknown type is nil.
 		switch detail := detail.(type) {
 		case *shared.WrongExpectedVersion:
 			if detail.GetCurrentNoStream() != nil {
@@ -128,14 +89,14 @@ func (c *connection) explainRefusal(response *streams.BatchAppendResp) error {
 		}
 	}
 	switch {
-	case strings.HasPrefix(refusal.Message(), "MaximumAppend"):
+	case strings.HasPrefix(refusal.GetMessage(), "MaximumAppend"):
 		return fmt.Errorf("%w: an event is above the server's limit for one", eventlog.ErrTooLarge)
-	case refusal.Code() == codes.OK:
+	case codes.Code(refusal.GetCode()) == codes.OK:
 		// A node that is not ready, is busy, or knows no leader gives no code.
 		return eventlog.Problemf("if this outlasts a start or an election, look in the store's log",
-			"%w: %s", eventlog.ErrUnavailable, response.GetError().GetMessage())
+			"%w: %s", eventlog.ErrUnavailable, refusal.GetMessage())
 	}
-	return translate(refusal.Err(), nil, c.options.tls)
+	return translate(status.ErrorProto(refusal), nil, c.options.tls)
 }
 
 func (c *connection) Delete(ctx context.Context, stream string) error {

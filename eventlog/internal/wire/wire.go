@@ -40,10 +40,14 @@ func Stream(name string) *shared.StreamIdentifier {
 
 // UUID gives an id as two numbers, which is cheaper for both ends than text.
 func UUID(id uuid.UUID) *shared.UUID {
-	return &shared.UUID{Value: &shared.UUID_Structured_{Structured: &shared.UUID_Structured{
-		MostSignificantBits:  int64(binary.BigEndian.Uint64(id[:8])),
-		LeastSignificantBits: int64(binary.BigEndian.Uint64(id[8:])),
-	}}}
+	high, low := SplitUUID(id)
+	halves := &shared.UUID_Structured{MostSignificantBits: int64(high), LeastSignificantBits: int64(low)}
+	return &shared.UUID{Value: &shared.UUID_Structured_{Structured: halves}}
+}
+
+// SplitUUID gives the two halves of an id.
+func SplitUUID(id uuid.UUID) (high, low uint64) {
+	return binary.BigEndian.Uint64(id[:8]), binary.BigEndian.Uint64(id[8:])
 }
 
 // ParseUUID reads an id in either form. One that is missing or malformed gives the nil id.
