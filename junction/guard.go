@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// twinTimeout is how long an upstream event waits for the projection to emit its twin.
+	// twinTimeout is the longest that an upstream event waits for the projection to emit its twin.
 	twinTimeout = 3 * time.Millisecond
 	// twinBuffer is how many of the input stream's events may wait for their upstream event.
 	twinBuffer = 64
@@ -33,6 +33,9 @@ type guard struct {
 	follower sync.WaitGroup
 	// overdue is the last event whose twin was late. Until that twin has come, none is waited for.
 	overdue eventlog.Position
+	// deadline is shared by the events that come before it. A block's events
+	// arrive together, and its pull would otherwise wait for each of them in turn.
+	deadline time.Time
 }
 
 // twin is an event of the input stream.
@@ -75,7 +78,10 @@ func (g *guard) exchange(ctx context.Context, upstream Step, before Cursor, caug
 
 // await returns the first event of the input stream whose origin is not before the position.
 func (g *guard) await(position eventlog.Position) (twin, bool) {
-	timeout := time.NewTimer(twinTimeout)
+	if !time.Now().Before(g.deadline) {
+		g.deadline = time.Now().Add(twinTimeout)
+	}
+	timeout := time.NewTimer(time.Until(g.deadline))
 	defer timeout.Stop()
 	for {
 		if g.overdue != (eventlog.Position{}) && len(g.twins) == 0 {
