@@ -71,6 +71,8 @@ type Source struct {
 	// caughtUp is closed once a Run has caught up.
 	caughtUp     chan struct{}
 	markCaughtUp func()
+	// givesWay is what [Source.GiveWay] was last told.
+	givesWay atomic.Bool
 }
 
 // Open finds out what the connection's account may read.

@@ -2,6 +2,7 @@ package junction
 
 import (
 	"context"
+	"errors"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
@@ -26,6 +27,18 @@ func (r *upstreamReader) follow(ctx context.Context, put putStep) error {
 		twins = &guard{source: r.source}
 		defer twins.stopFollowing()
 	}
+	for {
+		if err := r.subscribe(ctx, twins, put); !errors.Is(err, errGivingWay) {
+			return err
+		}
+		if err := r.source.awaitWay(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// subscribe follows $all from the cursor. In a backlog it may end with errGivingWay.
+func (r *upstreamReader) subscribe(ctx context.Context, twins *guard, put putStep) error {
 	log := watchedLog{Log: r.source.log, scavenges: r.scavenges}
 	for message, err := range log.SubscribeAll(ctx, r.cursor.Position, r.source.table.Prefixes()) {
 		if err != nil {
@@ -45,6 +58,9 @@ func (r *upstreamReader) follow(ctx context.Context, put putStep) error {
 		r.caughtUp = r.caughtUp || step.CaughtUp
 		if err := r.pass(message, step, put); err != nil {
 			return err
+		}
+		if !r.caughtUp && r.source.givesWay.Load() {
+			return errGivingWay
 		}
 	}
 	return ctx.Err()

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// maxLoads is how many nodes are recovered at once.
-	maxLoads = 32
+	// maxRecoveries is how many nodes are recovered at once.
+	maxRecoveries = 32
 	// retryInterval is the least pause before parked nodes are tried again. The
 	// pause is retryFactor times as long as the last try took, if that is more.
 	retryInterval = 2 * time.Second
@@ -198,7 +198,7 @@ func (l loader) recoverAttempt(ctx context.Context, a *attempt, claim Claim) (*M
 // eachAttempt does a step of the attempts that are not refused yet. A refusal ends only its own.
 func eachAttempt(ctx context.Context, attempts []*attempt, step func(context.Context, *attempt) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxLoads)
+	group.SetLimit(maxRecoveries)
 	for _, a := range attempts {
 		if a.refusal != nil {
 			continue

@@ -53,7 +53,7 @@ func (p *Pipe) open(ctx context.Context, log eventlog.Log, source *junction.Sour
 		loader:     loader{fleet: p.config.Fleet, log: log},
 		nodes:      map[string]*node{},
 		deliveries: make(chan delivery),
-		finished:   make(chan func() error, maxWrites),
+		finished:   make(chan func() error, maxLoad),
 	}
 	if err := r.load(ctx); err != nil {
 		return nil, err

@@ -24,11 +24,11 @@ func (r *Run) retainOutputs(n *node) {
 	}
 	n.retainAt = next + retainEvery
 	stream := n.stream
-	r.writes.underWay++
+	end := r.turns.begin(heavyLoad, false)
 	r.spawn(r.jobs, func(ctx context.Context) func() error {
 		err := r.retain(ctx, stream.Name)
 		return func() error {
-			r.writes.underWay--
+			end()
 			return r.noticeIfBarred(NoticeRetention, stream.Node, err, retentionRemedy)
 		}
 	})

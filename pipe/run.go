@@ -44,7 +44,7 @@ type Run struct {
 	recovering bool
 	retryAt    time.Time
 
-	writes  writes
+	turns   turns
 	unsaved unsaved
 	// inputsRetainedAt is when the input stream's $maxCount was last seen to.
 	inputsRetainedAt time.Time
@@ -175,7 +175,7 @@ func (r *Run) stop() error {
 	timeout := time.After(stopTimeout)
 	for {
 		r.startWrites()
-		if r.writes.underWay == 0 && !r.unsaved.underWay && !r.saveAtStop() {
+		if r.turns.load == 0 && !r.unsaved.underWay && !r.saveAtStop() {
 			r.publish()
 			return nil
 		}

@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// maxWrites is how many appends and looks are under way at once.
-	maxWrites = 64
 	// In a backlog, outputs are held back so that each append takes many: for
 	// holdInterval, and as long again for each holdNodes nodes, up to a most.
 	holdInterval    = 40 * time.Millisecond
@@ -22,13 +20,6 @@ const (
 	lookInterval = 5 * time.Second
 	looksPerTick = 4
 )
-
-// writes holds the nodes that wait for their turn at the store.
-type writes struct {
-	// live nodes go before those with a backlog, and both before those that are only to be looked at.
-	live, backlog, looks []*node
-	underWay             int
-}
 
 // owe is for a node whose machine has come to owe another output.
 func (r *Run) owe(n *node) {
@@ -76,15 +67,15 @@ func (r *Run) queue(n *node) {
 	}
 	n.queued = true
 	if n.caughtUp {
-		r.writes.live = append(r.writes.live, n)
+		r.turns.live = append(r.turns.live, n)
 	} else {
-		r.writes.backlog = append(r.writes.backlog, n)
+		r.turns.backlog = append(r.turns.backlog, n)
 	}
 }
 
 func (r *Run) startWrites() {
-	for _, queue := range []*[]*node{&r.writes.live, &r.writes.backlog} {
-		for len(*queue) > 0 && r.writes.underWay < maxWrites {
+	for _, queue := range []*[]*node{&r.turns.live, &r.turns.backlog} {
+		for len(*queue) > 0 && r.turns.load < maxLoad {
 			n := (*queue)[0]
 			*queue = (*queue)[1:]
 			n.queued = false
@@ -93,9 +84,10 @@ func (r *Run) startWrites() {
 			}
 		}
 	}
-	for len(r.writes.looks) > 0 && r.writes.underWay < maxWrites/2 {
-		n := r.writes.looks[0]
-		r.writes.looks = r.writes.looks[1:]
+	r.source.GiveWay(r.turns.noteBurst())
+	for len(r.turns.looks) > 0 && r.turns.load < maxLoad/2 {
+		n := r.turns.looks[0]
+		r.turns.looks = r.turns.looks[1:]
 		if n.lane != nil && !n.busy && !n.owes() {
 			r.startLook(n)
 		}
@@ -105,7 +97,7 @@ func (r *Run) startWrites() {
 func (r *Run) startWrite(n *node) {
 	ready := n.machine.Ready()
 	stream := n.stream
-	r.exchange(n, func(ctx context.Context) (result Result, err error) {
+	r.exchange(n, loadOfAppend(len(ready.Outputs)), func(ctx context.Context) (result Result, err error) {
 		if !ready.Confirm {
 			result.Written, result.Tail, err = r.sink.Append(ctx, stream, ready.Revision, ready.Outputs)
 			return result, err
@@ -125,7 +117,7 @@ func (r *Run) startWrite(n *node) {
 // startLooks has some output streams read. A node whose count is too high owes
 // nothing, so no write of its own would show it a replica's outputs, or a rival's.
 func (r *Run) startLooks() {
-	if len(r.writes.looks) > 0 {
+	if len(r.turns.looks) > 0 {
 		return
 	}
 	var overdue []*node
@@ -133,32 +125,32 @@ func (r *Run) startLooks() {
 		switch {
 		case n.lane == nil || !n.lane.caughtUp || n.isDormant():
 		case n.machine.unverified:
-			r.writes.looks = append(r.writes.looks, n)
+			r.turns.looks = append(r.turns.looks, n)
 		case time.Since(n.lookedAt) >= lookInterval && len(overdue) < looksPerTick:
 			overdue = append(overdue, n) // A map's order is random, so each gets its turn.
 		}
 	}
-	r.writes.looks = append(r.writes.looks, overdue...)
+	r.turns.looks = append(r.turns.looks, overdue...)
 }
 
 func (r *Run) startLook(n *node) {
 	stream := n.stream
-	r.exchange(n, func(ctx context.Context) (Result, error) {
+	r.exchange(n, heavyLoad, func(ctx context.Context) (Result, error) {
 		tail, err := stream.ReadTail(ctx, r.log)
 		return Result{Tail: &tail}, err
 	}, func(Result) {})
 }
 
 // exchange makes a node's one call to the store, and gives its machine the result.
-func (r *Run) exchange(n *node, call func(context.Context) (Result, error), report func(Result)) {
+func (r *Run) exchange(n *node, load int, call func(context.Context) (Result, error), report func(Result)) {
 	machine := n.machine
 	n.busy = true
-	r.writes.underWay++
+	end := r.turns.begin(load, !n.caughtUp)
 	r.spawn(r.jobs, func(ctx context.Context) func() error {
 		result, err := call(ctx)
 		return func() error {
 			n.busy = false
-			r.writes.underWay--
+			end()
 			if err != nil && !IsRefusal(err) {
 				return err
 			}

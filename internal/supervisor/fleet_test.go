@@ -36,15 +36,20 @@ func eachFleet(t *testing.T, rule statemachine.Rule, test func(*testing.T, *flee
 	for _, mode := range []junction.Mode{junction.Projection, junction.Direct} {
 		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()
-			w := newWorld(t, teststore.Serve(t))
-			w.mode = mode
-			routes, err := junction.NewFleetTable(junction.DefaultRoutes([]string{w.Staging + "-{node}"}, []string{w.Node + "_blocks"}))
-			require.NoError(t, err)
-			template := pipe.Flow{Routes: routes, Rule: rule, OutputStream: w.Output + "-{node}", OutputType: "Tensed"}
-			t.Cleanup(func() { w.Uninstall(template) })
-			test(t, &fleetWorld{world: w, fleet: pipe.Fleet{Flow: template, AllNodes: true}})
+			test(t, newFleetWorld(t, teststore.Serve(t), mode, rule))
 		})
 	}
+}
+
+func newFleetWorld(t *testing.T, store teststore.Store, mode junction.Mode, rule statemachine.Rule) *fleetWorld {
+	t.Helper()
+	w := newWorld(t, store)
+	w.mode = mode
+	routes, err := junction.NewFleetTable(junction.DefaultRoutes([]string{w.Staging + "-{node}"}, []string{w.Node + "_blocks"}))
+	require.NoError(t, err)
+	template := pipe.Flow{Routes: routes, Rule: rule, OutputStream: w.Output + "-{node}", OutputType: "Tensed"}
+	t.Cleanup(func() { w.Uninstall(template) })
+	return &fleetWorld{world: w, fleet: pipe.Fleet{Flow: template, AllNodes: true}}
 }
 
 func serving(fleet pipe.Fleet) option {

@@ -2,7 +2,11 @@ package supervisor_test
 
 import (
 	"context"
+	"fmt"
+	"iter"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -13,6 +17,8 @@ import (
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/internal/teststore"
+	"github.com/detecting-tension/detecting-tension/junction"
+	"github.com/detecting-tension/detecting-tension/statemachine"
 )
 
 // heldBack holds every append until it is opened, and counts them.
@@ -51,5 +57,75 @@ func TestASlowStoreHoldsBackTheFoldAndAnIdleServiceWritesNothing(t *testing.T) {
 		time.Sleep(10 * time.Minute)
 		s.stop()
 		assert.Equal(t, before, appends.Load())
+	})
+}
+
+// slowLink takes its time over each append and each upstream event, and notes what is under way at once.
+type slowLink struct {
+	eventlog.Log
+	mu sync.Mutex
+	// readingBacklog counts the subscriptions that have not caught up.
+	readingBacklog int
+	// appends counts those of outputs, and duringBacklog those that ended beside such a subscription.
+	appends, duringBacklog int
+}
+
+func (l *slowLink) Append(ctx context.Context, stream string, expected eventlog.Expected, events ...eventlog.Event) (uint64, error) {
+	time.Sleep(20 * time.Millisecond)
+	l.mu.Lock()
+	if events[0].Type == "Tensed" {
+		l.appends++
+		l.duringBacklog += l.readingBacklog
+	}
+	l.mu.Unlock()
+	return l.Log.Append(ctx, stream, expected, events...)
+}
+
+func (l *slowLink) SubscribeAll(ctx context.Context, after eventlog.Position, prefixes []string) iter.Seq2[eventlog.Message, error] {
+	count := func(change int) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.readingBacklog += change
+	}
+	return func(yield func(eventlog.Message, error) bool) {
+		count(1)
+		endBacklog := sync.OnceFunc(func() { count(-1) })
+		defer endBacklog()
+		for message, err := range l.Log.SubscribeAll(ctx, after, prefixes) {
+			time.Sleep(time.Millisecond)
+			if message.Kind == eventlog.CaughtUp {
+				endBacklog()
+			}
+			if !yield(message, err) {
+				return
+			}
+		}
+	}
+}
+
+func TestTheReadingOfABacklogGivesWayToABurstOfAppends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const nodes = 600
+		w := newFleetWorld(t, teststore.Embedded(t), junction.Direct, statemachine.Once)
+		for node := range nodes {
+			w.play(fmt.Sprintf("S%d R%[1]d", node))
+		}
+		w.play("P")
+		w.play(strings.Repeat("Sz ", 2000))
+		w.play("S0 R0 P")
+
+		link := &slowLink{}
+		w.start(serving(w.fleet), through(func(log eventlog.Log) eventlog.Log {
+			link.Log = log
+			return link
+		}))
+		w.await("0", "P1 1-1", "P2 2-2")
+		for node := 1; node < nodes; node++ {
+			w.await(strconv.Itoa(node), "P1 1-1")
+		}
+		link.mu.Lock()
+		defer link.mu.Unlock()
+		assert.Equal(t, nodes+1, link.appends)
+		assert.Zero(t, link.duringBacklog)
 	})
 }
