@@ -20,13 +20,16 @@ const (
 	// pause is retryFactor times as long as the last try took, if that is more.
 	retryInterval = 2 * time.Second
 	retryFactor   = 4
-	// maxRetryInterval bounds that pause. A try may have been long because the
-	// process was frozen, and a standby must still notice in time that its rival is dead.
-	maxRetryInterval = 4 * time.Second
+	// A try may have been long only because the process was frozen, so the pause has a most.
+	// A standby must notice in time that its rival is dead. A loss may take a reading of all upstream to find.
+	maxRetryInterval     = 4 * time.Second
+	maxLossRetryInterval = 10 * time.Minute
 )
 
-func pauseAfterTry(began time.Time) time.Duration {
-	return max(retryInterval, retryFactor*time.Since(began))
+// nextTry is when to try again what has taken from began until now.
+func nextTry(began time.Time, longestPause time.Duration) time.Time {
+	pause := max(retryInterval, retryFactor*time.Since(began))
+	return time.Now().Add(min(pause, longestPause))
 }
 
 // attempt is the recovery of one node. It is filled in on the loop, and carried out beside it.
@@ -35,35 +38,25 @@ type attempt struct {
 	flow     Flow
 	standing standing
 	// own is the node's checkpoint in this process.
-	own         Checkpoint
-	loss        *junction.Loss
+	own      Checkpoint
+	findings findings
+	// retriesLoss is set if the loss is due to be put to the test.
 	retriesLoss bool
-	unaccounted bool
 
 	saved   Saved
 	machine *Machine
 	refusal error
 }
 
-// retryParked makes the parked nodes wait for a recovery.
-func (r *Run) retryParked() {
-	for _, n := range r.nodes {
-		if n.parked {
-			n.parked = false
-			r.waiting = append(r.waiting, n)
-		}
-	}
-}
-
-// recoverWaiting returns the job that recovers the nodes which wait for that.
-func (r *Run) recoverWaiting() job {
+// beginRecovery returns the job that recovers the nodes which wait for that.
+func (r *Run) beginRecovery() job {
 	began := time.Now()
 	attempts := r.takeAttempts()
 	// A large fleet's checkpoints are long, and most recoveries do without them.
 	needsCheckpoints := r.fleet.IsSingle() || slices.ContainsFunc(attempts, func(a *attempt) bool {
-		return a.loss != nil || a.node.refusal != nil && !eventlog.IsBarred(a.node.refusal)
+		return a.findings.loss != nil || a.node.refusal != nil && !eventlog.IsBarred(a.node.refusal)
 	})
-	r.recovering = true
+	r.recoveryUnderWay = true
 	return func(ctx context.Context) func() error {
 		var (
 			checkpoints Checkpoints
@@ -79,7 +72,7 @@ func (r *Run) recoverWaiting() job {
 			err = r.loader.recoverAll(ctx, r.source, attempts)
 		}
 		return func() error {
-			r.recovering = false
+			r.recoveryUnderWay = false
 			if err == nil {
 				r.takeOutcomes(attempts, began)
 			}
@@ -90,26 +83,25 @@ func (r *Run) recoverWaiting() job {
 
 func (r *Run) takeAttempts() []*attempt {
 	var attempts []*attempt
-	for _, n := range r.waiting {
+	for _, n := range r.recovering {
 		flow, _ := r.fleet.NodeFlow(n.stream.Node) // The node was made from it.
 		attempts = append(attempts, &attempt{
 			node:        n,
 			flow:        flow,
 			standing:    n.standing,
 			own:         n.saved,
-			loss:        n.loss,
-			retriesLoss: n.refusal != nil && time.Now().After(n.lossRetryAt),
-			unaccounted: n.unaccounted,
+			findings:    n.findings,
+			retriesLoss: n.refusal != nil && time.Now().After(n.findings.lossRetryAt),
 		})
 	}
-	r.waiting = nil
+	r.recovering = nil
 	return attempts
 }
 
 func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 	// Other nodes' recoveries must not put off the parked nodes' next try.
 	if slices.ContainsFunc(attempts, func(a *attempt) bool { return a.refusal != nil }) {
-		r.retryAt = time.Now().Add(min(pauseAfterTry(began), maxRetryInterval))
+		r.retryAt = nextTry(began, maxRetryInterval)
 	}
 	for _, a := range attempts {
 		n := a.node
@@ -121,13 +113,12 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 			continue
 		}
 		// A refusal that is only being put to the test may well be found again, and stays on show.
-		testsLoss := a.loss != nil && a.saved.Loss == nil
-		testsOutputs := a.unaccounted && a.machine.toRecompute > 0
+		testsLoss := a.findings.loss != nil && a.saved.Loss == nil
+		testsOutputs := a.findings.unaccounted && a.machine.toRecompute > 0
 		if !testsLoss && !testsOutputs {
 			r.setRefusal(n, nil)
 		}
-		n.loss = nil
-		n.unaccounted = false
+		n.findings = findings{}
 		r.unsaved.isNew = r.unsaved.isNew || a.machine.isNew
 		r.attach(n, a.machine)
 		n.lookedAt = time.Now()
@@ -146,13 +137,12 @@ func (r *Run) noteFirstStart(n *node) {
 func (l loader) readAll(ctx context.Context, attempts []*attempt, checkpoints Checkpoints) error {
 	return eachAttempt(ctx, attempts, func(ctx context.Context, a *attempt) (err error) {
 		a.saved, err = l.read(ctx, a.flow, checkpoints[a.flow.Routes.Node()])
-		a.saved.Loss = a.loss
-		a.saved.Unaccounted = a.unaccounted
-		if a.own.Unverified {
+		a.saved.Loss = a.findings.loss
+		a.saved.Unaccounted = a.findings.unaccounted
+		if a.own.AssumesEmpty {
 			a.saved.Begun = a.own.Floor
 		}
-		// A node that has turned up has a count, even if nobody has looked at its stream.
-		if !a.own.Unverified || a.own.Cursor.Position != (eventlog.Position{}) || a.own.Since != (eventlog.Position{}) {
+		if !a.own.isBlank() {
 			a.saved.Checkpoints = append(slices.Clip(a.saved.Checkpoints), a.own)
 		}
 		return err

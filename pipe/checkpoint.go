@@ -37,8 +37,8 @@ type Checkpoint struct {
 	// while the state is that at the beginning of the log.
 	Since eventlog.Position `json:"since,omitzero"`
 
-	// Unverified is a node whose output stream was taken to be empty, and has not been looked at.
-	Unverified bool `json:"unverified,omitempty"`
+	// AssumesEmpty says that NextOutput is a guess: nobody has looked at the stream yet.
+	AssumesEmpty bool `json:"unverified,omitempty"`
 	// Dormant is a node that has been counted for, but has not begun.
 	Dormant bool `json:"dormant,omitempty"`
 	// Parked is a node that was refused, and Recovering one that had no machine for another reason.
@@ -179,6 +179,11 @@ func decodeCounts(data []byte) (Checkpoint, bool) {
 		checkpoint.Floor = cmp.Or(body.Floor, body.Position)
 	}
 	return checkpoint, true
+}
+
+// isBlank reports a checkpoint that knows nothing of the stream or of upstream, and has only a floor.
+func (c Checkpoint) isBlank() bool {
+	return c.AssumesEmpty && c.Cursor.Position == eventlog.Position{} && c.Since == eventlog.Position{}
 }
 
 // IsServed reports whether the checkpoint is of a node that has begun.

@@ -40,8 +40,8 @@ type Machine struct {
 	// canConfirm is whether the store can be asked about that one.
 	canConfirm bool
 
-	// unverified is a machine that takes its stream to be empty, and has not seen it.
-	unverified bool
+	// assumesEmpty is [Checkpoint.AssumesEmpty].
+	assumesEmpty bool
 	// dormant is a machine that counts, but owes nothing until it is begun.
 	dormant bool
 	// halted is a machine that takes no more inputs.
@@ -57,13 +57,13 @@ type Machine struct {
 // newMachine goes on from a checkpoint that is taken to be true of the stream.
 func newMachine(flow Flow, from Checkpoint, claim Claim) *Machine {
 	m := &Machine{
-		fold:       flow.Fold(from.State),
-		claim:      claim,
-		floor:      from.Floor,
-		next:       from.NextOutput,
-		since:      from.Since,
-		unverified: from.Unverified,
-		dormant:    from.Dormant,
+		fold:         flow.Fold(from.State),
+		claim:        claim,
+		floor:        from.Floor,
+		next:         from.NextOutput,
+		since:        from.Since,
+		assumesEmpty: from.AssumesEmpty,
+		dormant:      from.Dormant,
 	}
 	m.save(m.fold.State())
 	return m
@@ -181,10 +181,10 @@ func (m *Machine) follow(tail output.Tail) error {
 	switch {
 	case tail.Next < m.next:
 		return fmt.Errorf("output stream %q has gone back from %d events to %d", stream.Name, m.next, tail.Next)
-	case m.unverified && tail.Next > 0, tail.Gone() > m.next, m.toRecompute > 0 && tail.Next > m.next:
+	case m.assumesEmpty && tail.Next > 0, tail.Gone() > m.next, m.toRecompute > 0 && tail.Next > m.next:
 		return ErrStale
 	}
-	m.unverified = false
+	m.assumesEmpty = false
 	if tail.Last != nil {
 		claim, mayWrite := m.claim.meet(tail.Last.Fingerprint, stream.Fingerprint)
 		if !mayWrite || stream.Admits(*tail.Last) != nil {
@@ -240,7 +240,7 @@ func remembersAlike(own, written output.Tensed) bool {
 func (m *Machine) settle(count int) {
 	last := m.owed.outputs[count-1]
 	m.owed.keep(count, m.owed.len())
-	m.unverified = false
+	m.assumesEmpty = false
 	m.floor = last.Cause.Position
 	m.save(StateAt(last))
 }
@@ -255,13 +255,13 @@ func (m *Machine) Checkpoint() Checkpoint {
 
 func (m *Machine) save(state State) {
 	m.saved = Checkpoint{
-		Node:        m.stream().Node,
-		Fingerprint: m.stream().Fingerprint,
-		NextOutput:  m.next,
-		Floor:       m.floor,
-		State:       state,
-		Unverified:  m.unverified,
-		Dormant:     m.dormant,
+		Node:         m.stream().Node,
+		Fingerprint:  m.stream().Fingerprint,
+		NextOutput:   m.next,
+		Floor:        m.floor,
+		State:        state,
+		AssumesEmpty: m.assumesEmpty,
+		Dormant:      m.dormant,
 	}
 	if state.Cursor.Position == (eventlog.Position{}) {
 		m.saved.Since = m.since

@@ -8,43 +8,53 @@ import (
 	"github.com/detecting-tension/detecting-tension/output"
 )
 
-// node is one flow in a run. Whether it has a machine and a lane gives its condition:
+// node is one flow in a run. It is in one of five conditions, each of which is a place:
 //
-//	condition   machine  lane  it is                                       it becomes
-//	recovering  no       no    in Run.waiting, or in a recovery            homeless or parked
-//	homeless    yes      no    in Run.homeless, for one turn of the loop   following
-//	following   yes      yes   given its inputs                            halted, recovering or parked
-//	halted      yes      no    writing what it owed before a loss          recovering
-//	parked      no       no    refused, and waits for Run.retryAt          recovering
+//	condition   place           machine  it                                 it becomes
+//	recovering  Run.recovering  no       has its saved state read           homeless or parked
+//	homeless    Run.homeless    yes      waits for one turn of the loop     following
+//	following   a lane          yes      is given its inputs                halted, recovering or parked
+//	halted      none            yes      writes what it owed before a loss  recovering or parked
+//	parked      Run.parked      no       is refused, and waits for a retry  recovering
 //
-// Only the functions in nodes.go and lane.go move a node between them.
+// conditions.go has the moves between them, and lane.go those into a lane.
 type node struct {
 	stream  output.Stream
 	machine *Machine
 	lane    *lane
-	// saved is the node's last checkpoint while it has no machine.
+	// joinedAt is when it was last given a lane.
+	joinedAt time.Time
+
+	// What the node's next recovery starts with. saved is its last checkpoint while it has no machine.
 	saved    Checkpoint
 	standing standing
+	findings findings
 
-	// caughtUp stays set through a recovery that succeeds.
+	// What its status shows. caughtUp stays set through a recovery that succeeds, and
+	// refusal until the node is known to be past it. changed is a status that is still to be reported.
 	caughtUp bool
-	parked   bool
-	// refusal is shown until the node is known to be past it.
-	refusal error
-	// loss and unaccounted are what the node's next recovery must reckon with.
-	loss        *junction.Loss
-	unaccounted bool
-	// joinedAt is when it was last given a lane, and lossRetryAt when a loss is next put to the test.
-	joinedAt, lossRetryAt time.Time
-
-	// busy is a node with a write or a look under way, and queued one that waits for its turn to write.
-	busy, queued bool
-	// changed is a node whose status is still to be reported.
+	refusal  error
 	changed  bool
-	lookedAt time.Time
+
+	// Its turns at the store. busy is a write or a look under way, and queued a write that waits for its turn.
+	busy, queued bool
+	lookedAt     time.Time
 	// retainAt is the revision from which the output stream's $maxCount is next seen to.
 	retainAt uint64
 }
+
+// findings are the faults that show only when upstream is read, so that a recovery must be told of them.
+type findings struct {
+	// loss is [Saved.Loss], and lossRetryAt when it is next put to the test.
+	loss        *junction.Loss
+	lossRetryAt time.Time
+	// unaccounted is [Saved.Unaccounted].
+	unaccounted bool
+}
+
+func (n *node) isFollowing() bool { return n.lane != nil }
+
+func (n *node) isHalted() bool { return n.machine != nil && n.machine.halted }
 
 // isTemplate reports the stand-in for the nodes that have not turned up yet.
 func (n *node) isTemplate() bool { return n.stream.Node == "" }
@@ -55,7 +65,7 @@ func (n *node) owes() bool { return n.machine != nil && n.machine.owed.len() > 0
 
 // blankCheckpoint has no count, and says only that no output is owed up to the floor.
 func (n *node) blankCheckpoint(floor eventlog.Position) Checkpoint {
-	return Checkpoint{Node: n.stream.Node, Fingerprint: n.stream.Fingerprint, Floor: floor, Unverified: true}
+	return Checkpoint{Node: n.stream.Node, Fingerprint: n.stream.Fingerprint, Floor: floor, AssumesEmpty: true}
 }
 
 // keep makes a node that has no machine yet hold on to what the fleet has stored of it.
@@ -78,10 +88,26 @@ func (n *node) checkpoint() Checkpoint {
 		saved.Recovering = n.refusal == nil
 		return saved
 	}
-	if n.lane != nil {
+	if n.isFollowing() {
 		n.machine.Reach(n.lane.cursor)
 	}
 	return n.machine.Checkpoint()
+}
+
+// advance gives the machine a result, and keeps the lane's view of the node true.
+func (n *node) advance(result Result) error {
+	if !n.isFollowing() {
+		return n.machine.Advance(result)
+	}
+	// An idle node has been left out of the last pulls, so it cannot go on from another writer's output before them.
+	n.machine.Reach(n.lane.cursor)
+	owedBefore := n.machine.owed.bytes
+	err := n.machine.Advance(result)
+	n.lane.owedBytes += n.machine.owed.bytes - owedBefore
+	if result.Tail != nil {
+		n.lane.awake[n] = struct{}{} // It may have taken on another writer's state.
+	}
+	return err
 }
 
 func (n *node) status() NodeStatus {

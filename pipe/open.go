@@ -43,7 +43,7 @@ func (r *Run) load(ctx context.Context) error {
 		case slices.ContainsFunc(checkpoints[id], func(c Checkpoint) bool { return !c.Dormant }), !r.fleet.AllNodes:
 			n := r.addNode(flow, false)
 			n.keep(checkpoints[id])
-			r.waiting = append(r.waiting, n)
+			r.recovering = append(r.recovering, n)
 		}
 	}
 	if r.fleet.AllNodes {

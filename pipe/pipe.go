@@ -96,7 +96,7 @@ func (r *Run) AwaitNodes(ctx context.Context) error {
 			return err
 		}
 		r.retryParked()
-		if err := r.recoverWaiting()(ctx)(); err != nil {
+		if err := r.beginRecovery()(ctx)(); err != nil {
 			return err
 		}
 		r.publish()

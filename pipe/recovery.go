@@ -38,7 +38,7 @@ func (s *Saved) situation() situation {
 //
 //	Is this the flow's stream, in the log that it was written to?  foreignStream, contradiction
 //	May this version write?                                        claim
-//	From which state does the count go on?                         base
+//	From which state does the count go on?                         base, pastLoss
 //	Up to where is no output owed, whatever the count says?        floor
 type recovery struct {
 	flow      Flow
@@ -55,7 +55,7 @@ func newRecovery(flow Flow, saved Saved) *recovery {
 	r := &recovery{flow: flow, stream: flow.Output(), saved: saved}
 	r.saved.Checkpoints = nil
 	for _, checkpoint := range slices.Concat(saved.Checkpoints, saved.Start.checkpoints(r.stream)) {
-		if checkpoint.Unverified && saved.Tail.Next > 0 {
+		if checkpoint.AssumesEmpty && saved.Tail.Next > 0 {
 			r.saved.Begun = later(r.saved.Begun, checkpoint.Floor) // The guess that the stream was empty was wrong.
 			continue
 		}
@@ -83,7 +83,7 @@ func (r *recovery) machine(claim Claim) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	base, notices, err := r.base()
+	base, notices, err := r.pastLoss(r.base())
 	if err != nil {
 		return nil, err
 	}
@@ -189,30 +189,39 @@ func (r *recovery) floor() eventlog.Position {
 
 // base chooses the state to go on from. It must give what a fold from the last
 // output would, so another version's checkpoint is taken only if there is no other way.
-func (r *recovery) base() (Checkpoint, []Notice, error) {
-	own := r.stream.Fingerprint
-	base := Checkpoint{Fingerprint: own, State: r.start().State()}
-	checkpointStandsIn := r.situation == outputsGone && r.accounted > 0
-	if checkpointStandsIn {
-		base = r.current[0]
+func (r *recovery) base() Checkpoint {
+	own, hasOwn := r.furthestOwnCheckpoint()
+	if r.situation == outputsGone && r.accounted > 0 {
+		// A checkpoint must stand in for the last output.
+		if hasOwn {
+			return own
+		}
+		return r.current[0]
 	}
+
+	state := r.start().State()
 	if r.situation == hasOutput {
-		base.State = r.flow.StateAfter(r.saved.Tail.Last.Tensed, r.start())
+		state = r.flow.StateAfter(r.saved.Tail.Last.Tensed, r.start())
 	}
+	if hasOwn && own.Cursor.Position.After(state.Cursor.Position) {
+		return own
+	}
+	// At the same position an output is trusted over a checkpoint, whose writer may
+	// have miscounted. But an output does not say where the input stream stood.
+	if hasOwn && own.Cursor.Position == state.Cursor.Position {
+		state.Cursor = own.Cursor
+	}
+	return Checkpoint{Fingerprint: r.stream.Fingerprint, State: state}
+}
+
+// furthestOwnCheckpoint is among the current ones that hold this version's whole state.
+func (r *recovery) furthestOwnCheckpoint() (Checkpoint, bool) {
 	for _, checkpoint := range r.current {
-		if checkpoint.Fingerprint != own || checkpoint.CountsOnly {
-			continue
+		if checkpoint.Fingerprint == r.stream.Fingerprint && !checkpoint.CountsOnly {
+			return checkpoint, true
 		}
-		// At the same position an output is trusted over a checkpoint, whose writer may have miscounted.
-		if checkpointStandsIn || checkpoint.Cursor.Position.After(base.Cursor.Position) {
-			base = checkpoint
-		}
-		if checkpoint.Cursor.Position == base.Cursor.Position {
-			base.Cursor = checkpoint.Cursor // An output does not say where the input stream stood.
-		}
-		break
 	}
-	return r.pastLoss(base)
+	return Checkpoint{}, false
 }
 
 // pastLoss returns the base, unless upstream has lost inputs after it. Any version's state that lies past them will then do.

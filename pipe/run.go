@@ -38,11 +38,11 @@ type Run struct {
 	template *node
 	census   census
 	lanes    []*lane
-	// homeless nodes have a machine and wait for a lane. waiting ones have none, and wait for a recovery.
-	homeless, waiting []*node
-	// recovering is set while a recovery is under way, and retryAt is when parked nodes are next tried.
-	recovering bool
-	retryAt    time.Time
+	// These hold the nodes in the conditions of the same names. A recovery takes its nodes out when it begins.
+	recovering, homeless, parked []*node
+	recoveryUnderWay             bool
+	// retryAt is when parked nodes are next tried.
+	retryAt time.Time
 
 	turns   turns
 	unsaved unsaved
@@ -117,8 +117,8 @@ func (r *Run) loop(ctx context.Context) error {
 		r.foldDeliveries()
 		r.mergeLanes()
 		r.startWrites()
-		if len(r.waiting) > 0 && !r.recovering {
-			r.spawn(r.jobs, r.recoverWaiting())
+		if len(r.recovering) > 0 && !r.recoveryUnderWay {
+			r.spawn(r.jobs, r.beginRecovery())
 		}
 		r.saveIfDue()
 		r.publish()

@@ -16,7 +16,7 @@ const (
 	holdNodes       = 32
 	maxHoldInterval = 5 * time.Second
 	// lookInterval is the least pause between two looks at one output stream, and
-	// looksPerTick the most streams that are looked at in a tick, unverified ones aside.
+	// looksPerTick the most streams that are looked at again in a tick.
 	lookInterval = 5 * time.Second
 	looksPerTick = 4
 )
@@ -88,7 +88,7 @@ func (r *Run) startWrites() {
 	for len(r.turns.looks) > 0 && r.turns.load < maxLoad/2 {
 		n := r.turns.looks[0]
 		r.turns.looks = r.turns.looks[1:]
-		if n.lane != nil && !n.busy && !n.owes() {
+		if n.isFollowing() && !n.busy && !n.owes() {
 			r.startLook(n)
 		}
 	}
@@ -123,8 +123,8 @@ func (r *Run) startLooks() {
 	var overdue []*node
 	for _, n := range r.nodes {
 		switch {
-		case n.lane == nil || !n.lane.caughtUp || n.isDormant():
-		case n.machine.unverified:
+		case !n.isFollowing() || !n.lane.caughtUp || n.isDormant():
+		case n.machine.assumesEmpty:
 			r.turns.looks = append(r.turns.looks, n)
 		case time.Since(n.lookedAt) >= lookInterval && len(overdue) < looksPerTick:
 			overdue = append(overdue, n) // A map's order is random, so each gets its turn.
@@ -183,21 +183,9 @@ func (r *Run) reportWrite(n *node, tried []output.Tensed, result Result) {
 }
 
 func (r *Run) advance(n *node, result Result) error {
-	machine := n.machine
-	if n.lane != nil {
-		// An idle node has been left out of the last pulls, so it cannot go on from another writer's output before them.
-		machine.Reach(n.lane.cursor)
-	}
-	owedBefore := machine.owed.bytes
-	err := machine.Advance(result)
-	if n.lane != nil {
-		n.lane.owedBytes += machine.owed.bytes - owedBefore
-	}
-	if n.lane != nil && result.Tail != nil {
-		n.lane.awake[n] = struct{}{} // It may have taken on another writer's state.
-	}
+	err := n.advance(result)
 	n.lookedAt = time.Now()
-	r.notice(machine.TakeNotices()...)
+	r.notice(n.machine.TakeNotices()...)
 	r.touch(n)
 	return err
 }
@@ -221,7 +209,7 @@ func (r *Run) proceed(n *node, err error) error {
 	if n.owes() {
 		r.queue(n)
 	}
-	if n.lane != nil && n.lane.caughtUp {
+	if n.isFollowing() && n.lane.caughtUp {
 		r.nodeCaughtUp(n)
 	}
 	return nil

@@ -19,5 +19,5 @@ func TestAnIdleNodeDoesNotGoOnFromAnOutputBeforePullsThatItWasSpared(t *testing.
 
 	others := testFlow("rule=eager", "extra").Output().Tensed(eventlog.Locator{Stream: "blocks", Position: at(100)}, 1, 1)
 	tail := output.Tail{Next: 1, Last: &output.Recorded{Tensed: others}}
-	assert.ErrorIs(t, new(Run).advance(idle, Result{Tail: &tail}), ErrStale)
+	assert.ErrorIs(t, idle.advance(Result{Tail: &tail}), ErrStale)
 }

@@ -2,15 +2,13 @@ package pipe
 
 import (
 	"cmp"
-	"errors"
-	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/junction"
 )
 
-// This file moves nodes between their conditions, and finds a fleet's new ones.
+// This file finds a fleet's new nodes, and keeps count of them.
 
 // maxRejected is how many ids that cannot be used are each given a notice.
 const maxRejected = 100
@@ -33,89 +31,6 @@ func (r *Run) addNode(flow Flow, dormant bool) *node {
 		r.census.begun++
 	}
 	return n
-}
-
-// attach gives a node a machine, and has it wait for a lane.
-func (r *Run) attach(n *node, machine *Machine) {
-	n.machine = machine
-	r.homeless = append(r.homeless, n)
-	r.notice(machine.TakeNotices()...)
-	r.touch(n)
-}
-
-// drop takes a node's machine away, with whatever it still owed.
-func (r *Run) drop(n *node) {
-	if n.machine == nil {
-		return
-	}
-	n.saved = n.checkpoint()
-	n.standing.claim = n.machine.claim
-	if n.lane != nil {
-		n.lane.remove(n)
-	}
-	n.machine = nil
-}
-
-func (r *Run) recoverAgain(n *node) {
-	r.drop(n)
-	r.waiting = append(r.waiting, n)
-}
-
-func (r *Run) park(n *node, refusal error) {
-	r.drop(n)
-	n.parked = true
-	r.setRefusal(n, refusal)
-	n.caughtUp = false
-	n.unaccounted = n.unaccounted || errors.Is(refusal, ErrUnaccounted)
-	r.touch(n)
-}
-
-// setRefusal also has a fleet save that the node is refused, or is so no longer: `correct --parked` goes by that.
-func (r *Run) setRefusal(n *node, refusal error) {
-	if (n.refusal == nil) != (refusal == nil) && !r.fleet.IsSingle() {
-		r.unsaved.isDirty = true
-	}
-	n.refusal = refusal
-}
-
-// endHalt has a halted node recovered again, once it has written what it owed before the loss. It reports whether it did.
-func (r *Run) endHalt(n *node) bool {
-	if n.machine == nil || !n.machine.halted || n.owes() || n.busy {
-		return false
-	}
-	r.recoverAgain(n)
-	return true
-}
-
-// suffer acts on inputs that a node's lane cannot give it.
-func (r *Run) suffer(n *node, loss junction.Loss) {
-	machine := n.machine
-	if !loss.Before.After(machine.position()) {
-		return
-	}
-	if !machine.hasFallback {
-		loss = loss.Since(machine.since)
-	}
-	if machine.dormant {
-		r.notice(historyNotice(r.template.stream, loss.Cause))
-		return
-	}
-	if loss.Beginning && !machine.hasFallback {
-		r.notice(historyNotice(n.stream, loss.Cause))
-		return
-	}
-
-	n.loss = &loss
-	n.lossRetryAt = time.Now().Add(pauseAfterTry(n.joinedAt))
-	r.releaseHeld(n.lane)
-	n.lane.remove(n)
-	machine.Halt(loss.After)
-	// The junction tells of a missed event late. A checkpoint from after that event lacks
-	// it, and a replica that reads $all would go on from there and never find the loss.
-	if !r.source.ReadsAll() && machine.saved.Cursor.Position.After(loss.After) {
-		machine.saved = n.blankCheckpoint(machine.saved.Floor)
-	}
-	r.endHalt(n)
 }
 
 // nodeFor returns the node that an input names. If all nodes are served and this one
@@ -148,7 +63,7 @@ func (r *Run) nodeFor(lane *lane, id string, in *input.Input) *node {
 func (r *Run) copyTemplate(flow Flow) *node {
 	lane := r.template.lane
 	from := r.template.checkpoint()
-	from.Unverified = true
+	from.AssumesEmpty = true
 	n := r.addNode(flow, true)
 	n.machine = newMachine(flow, from, n.standing.claim)
 	n.caughtUp = lane.caughtUp // It has no backlog then, and would never be found to have written it.
