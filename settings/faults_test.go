@@ -84,6 +84,8 @@ func TestFaults(t *testing.T) {
 		{call{file: "node: a\n---\nnode: b"}, "config (t.yaml:2): a second YAML document"},
 		{call{file: "\nOutput_Stream: a"}, `Output_Stream (t.yaml:2): unknown key: did you mean "output-stream: ..."?`},
 		{call{file: "{token:hunter2}"}, `token (t.yaml:1): unknown key: did you mean "token: ..."?`},
+		{call{file: "token hunter2: x"}, `token (t.yaml:1): unknown key: did you mean "token: ..."?`},
+		{call{file: "{token=hunter2}"}, `token (t.yaml:1): unknown key: did you mean "token: ..."?`},
 		{call{file: "config: other.yaml"}, "config (t.yaml:1): unknown key: the keys are store, "},
 		{call{file: "node: a\nnode: b"}, "node (t.yaml:2): is already set at t.yaml:1"},
 		{call{file: "output-stream: {node}"}, "output-stream (t.yaml:1): must be one value: put it in quotes"},

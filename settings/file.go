@@ -78,9 +78,9 @@ func invisible(data []byte) string {
 }
 
 func (f *file) readSettings(root *yaml.Node) {
-	keys := slices.DeleteFunc(f.loader.use.allKeys(), func(key Key) bool { return key.Name == "config" })
-	for _, field := range f.mapping("config", "", root, append(names(keys), routesKey, extraRoutesKey)) {
-		if null(field.value) {
+	known := slices.DeleteFunc(names(f.loader.use.allKeys()), func(name string) bool { return name == "config" })
+	for _, field := range f.mapping("config", "", root, append(known, routesKey, extraRoutesKey)) {
+		if field.isUnset() {
 			continue
 		}
 		switch field.name {
@@ -89,7 +89,7 @@ func (f *file) readSettings(root *yaml.Node) {
 		case extraRoutesKey:
 			f.loader.extraRoutes = f.readRoutes(field)
 		default:
-			key := keys[slices.Index(names(keys), field.name)]
+			key := f.loader.use.key(field.name)
 			f.loader.offer(key, f.values(key, field.value))
 		}
 	}
@@ -160,6 +160,15 @@ type field struct {
 	value        *yaml.Node
 }
 
+// isUnset reports an empty value, as a template leaves one. An empty list of nodes,
+// streams or routes is not that: it asks for none, and must not bring back the default.
+func (f field) isUnset() bool {
+	if f.value.Kind == yaml.SequenceNode {
+		return f.name == extraRoutesKey && len(f.value.Content) == 0
+	}
+	return null(f.value) || f.value.Tag == "!!str" && f.value.Value == ""
+}
+
 // mapping gives the fields with known names, or with any if known is nil.
 func (f *file) mapping(key, prefix string, node *yaml.Node, known []string) []field {
 	node = resolve(node)
@@ -192,7 +201,10 @@ func (f *file) mapping(key, prefix string, node *yaml.Node, known []string) []fi
 }
 
 func (f *file) refuseUnknown(prefix, name, source string, known []string) {
-	name, _, _ = strings.Cut(name, ":") // With no space after the colon, the value is part of the key.
+	// Without a colon and a space after the key, YAML takes the value, which may be a secret, as part of it.
+	if end := strings.IndexAny(name, ":= "); end > 0 {
+		name = name[:end]
+	}
 	if meant := suggest(name, known); meant != "" {
 		f.loader.faultAt(prefix+name, source, "unknown key: did you mean \"%s: ...\"?", meant)
 		return
@@ -215,6 +227,9 @@ func (f *file) scalar(key string, node *yaml.Node) (string, bool) {
 	}
 	f.expanded += len(node.Value)
 	text := strings.TrimRight(node.Value, "\n") // A block scalar ends in a line break.
+	if node.Style == 0 {
+		text = strings.TrimSpace(text) // YAML keeps a no-break space, which text pasted from a page may end in.
+	}
 	switch {
 	case f.expanded > smallfile.MaxSize:
 		f.loader.faultAt("config", f.path, "is larger than 1 MiB with its aliases written out")
@@ -222,7 +237,7 @@ func (f *file) scalar(key string, node *yaml.Node) (string, bool) {
 		f.loader.faultAt(key, f.at(node), "must be one value: put it in quotes if it begins with {, [ or !")
 	case null(node):
 		f.loader.faultAt(key, f.at(node), "has no value")
-	case !plain(text):
+	case !plainFor(key, text):
 		f.loader.faultAt(key, f.at(node), notPlain)
 	default:
 		return text, true

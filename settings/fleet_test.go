@@ -90,7 +90,7 @@ func TestExtraRoutesComeLast(t *testing.T) {
 
 // The names come from the code that makes them, so a new kind of stream must be refused too.
 func TestNoRouteReadsAStreamOfTheService(t *testing.T) {
-	streams := []string{pipe.StartsStream, junction.CorrectionsStream("other"), "detecting_tension_staging-other"}
+	streams := []string{pipe.StartsStream, junction.CorrectionsStream("other"), "detecting_tension_staging-other", "detecting_tension_lease-other"}
 	for _, flags := range []string{"node=other", "node=other output-stream=o", "all-nodes=true", "all-nodes=true output-stream=o-{node}"} {
 		fleet := call{flags: flags + ownStaging}.must(t).Fleet()
 		streams = append(streams, fleet.CheckpointStream(), fleet.Flow.Projection().Target)

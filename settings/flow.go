@@ -102,6 +102,7 @@ var ownStreams = []struct {
 	{"checkpoint", pipe.FleetCheckpointPrefix, true},
 	{"corrections", junction.CorrectionsStream(""), true},
 	{"staging ledger", ownPrefix + "staging-", true},
+	{"lease", ownPrefix + "lease-", true},
 	{"start point", pipe.StartsStream, false},
 }
 

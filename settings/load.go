@@ -82,7 +82,7 @@ func (l *loader) offer(key Key, values []value) {
 	}
 	l.values[key.Name] = values
 	for _, v := range values {
-		if !plain(v.text) {
+		if !plainFor(key.Name, v.text) {
 			l.faultAt(key.Name, v.source, notPlain)
 		}
 	}
@@ -92,6 +92,14 @@ const notPlain = "holds a line break, a control character or bytes that are not 
 
 func plain(text string) bool {
 	return utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+}
+
+// plainFor is plain for a setting's text. A connection string may be broken across lines, which its parser joins.
+func plainFor(key, text string) bool {
+	if key == "store" {
+		return plain(strings.Join(strings.Fields(text), ""))
+	}
+	return plain(text)
 }
 
 // serviceLink matches what Kubernetes injects for a service whose name begins with tension.

@@ -131,11 +131,22 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 		"\n" + strings.ReplaceAll(clean, "\n", "  \n\n"),
 		"---\n" + clean + "---\n",
 		"token:\nlisten: null\n" + clean,
+		"lost-after: \"\"\noutput-stream: ''\nstaging-stream: \"\"\nextra-routes: []\n" + clean,
+		strings.Replace(clean, "nœud", "\u00a0nœud\u00a0", 1),
 		strings.Replace(clean, "node: ", "node: |\n  ", 1),
 		strings.Replace(strings.Replace(clean, `"loads-*"`, `&loads "loads-*"`, 1), `: "loads-*"`, ": *loads", 1),
 	} {
 		assert.Equal(t, want, call{file: file}.must(t).Flow(), "%q", file)
 	}
+}
+
+func TestAConnectionStringMayBeBrokenAcrossLines(t *testing.T) {
+	const want = "esdb://a:1,b:2?tls=false"
+	assert.Equal(t, want, call{file: "store: |\n  esdb://a:1,\n    b:2\n  ?tls=false\n"}.must(t).Store.String())
+
+	s, err := settings.Load(everything, nil, []string{"TENSION_STORE=esdb://a:1,\r\n\tb:2?tls=false"})
+	require.NoError(t, err)
+	assert.Equal(t, want, s.Store.String())
 }
 
 func TestSecretsFromFiles(t *testing.T) {
