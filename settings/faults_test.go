@@ -20,9 +20,12 @@ func TestFaults(t *testing.T) {
 		want string
 	}{
 		{call{use: settings.Use{Needs: settings.Store}}, "store: is missing: give --store, TENSION_STORE"},
-		{call{use: settings.Use{Needs: settings.Node}, flags: "node="}, "node: is missing"},
+		{call{use: settings.Use{Needs: settings.Node}, environ: "TENSION_NODE="}, "node: is missing"},
+		{call{use: settings.Use{Needs: settings.Node}, flags: "node="}, "node (--node): is empty"},
+		{call{flags: "node=" + ownStaging, environ: "TENSION_ALL_NODES=true"}, "node (--node): is empty"},
+		{call{flags: "all-nodes=true shard=" + ownStaging}, "shard (--shard): is empty"},
 		{call{use: settings.Use{Takes: settings.Flow}, flags: "node=a node=b"}, "node (--node): takes one value, and has 2"},
-		{call{flags: "node=" + strings.Repeat("n", 513)}, "node (--node): is longer than 512 bytes"},
+		{call{flags: "node=" + strings.Repeat("n", 513)}, `node (--node): the node's id that begins "` + strings.Repeat("n", 40) + `" is longer than 512 bytes`},
 		{call{flags: "node=a\x1b"}, "node (--node): holds a line break"},
 		{call{environ: "TENSION_NODE=\xff"}, "node (TENSION_NODE): holds a line break"},
 		{call{environ: "TENSION_NOD=a"}, "TENSION_NOD (environment): is no setting: did you mean TENSION_NODE?"},

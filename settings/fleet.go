@@ -37,6 +37,10 @@ func (m members) single() string {
 }
 
 func (l *loader) members() members {
+	l.refuseEmptyFlags("node", "shard")
+	if l.use.PicksNodes && l.isFlag("node") && !l.isFlag("shard") {
+		l.override("node", "shard")
+	}
 	all := l.boolean("all-nodes") && l.choose("node", "all-nodes") == "all-nodes"
 	m := members{all: all}
 	seen := map[string]bool{}
@@ -66,13 +70,19 @@ func (l *loader) members() members {
 	return m
 }
 
+// refuseEmptyFlags is for the flags that narrow a command. Taken as unset,
+// --node "$ID" with no ID would turn a correction or a purge on the whole fleet.
+func (l *loader) refuseEmptyFlags(keys ...string) {
+	for _, key := range keys {
+		if l.isFlag(key) && len(l.values[key]) == 1 && l.text(key) == "" {
+			l.fault(key, "is empty")
+		}
+	}
+}
+
 func (l *loader) usableNode(node value) bool {
 	if !plain(node.text) {
 		return false // That is a fault already.
-	}
-	if len(node.text) > input.MaxNode {
-		l.faultAt("node", node.source, "is longer than %d bytes", input.MaxNode)
-		return false
 	}
 	if err := junction.ValidateNode(node.text); err != nil {
 		l.faultAt("node", node.source, "%v", err)

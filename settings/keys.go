@@ -43,6 +43,9 @@ type Use struct {
 	Needs Set
 	// DefaultNode stands in where no node is given.
 	DefaultNode string
+	// PicksNodes is a command that acts on nodes one by one. For it, --node means
+	// just those nodes, whatever shard a variable or the file gives.
+	PicksNodes bool
 }
 
 // Key describes a setting. Its Name is the flag's, and the key in the file.

@@ -175,6 +175,8 @@ func (l *loader) source(key string) string { return l.values[key][0].source }
 
 func (l *loader) isGiven(key string) bool { return l.values[key][0].layer > byDefault }
 
+func (l *loader) isFlag(key string) bool { return l.values[key][0].layer == byFlag }
+
 func (l *loader) number(key string, most uint64) uint64 {
 	number, err := strconv.ParseUint(l.text(key), 10, 64)
 	if err != nil || number > most {

@@ -109,7 +109,7 @@ func (l *loader) refuseMissing(m members) {
 	if l.use.Needs&Store != 0 && l.text("store") == "" {
 		refuse(l.use.key("store"))
 	}
-	if l.use.Needs&Node != 0 && l.text("node") == "" && !m.all {
+	if l.use.Needs&Node != 0 && l.text("node") == "" && !l.isFlag("node") && !m.all {
 		refuse(l.use.key("node"))
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
-	"github.com/detecting-tension/detecting-tension/pipe"
 )
 
 // adminTimeout bounds one step of administration, since a server whose projections are not ready never answers.
@@ -19,14 +18,4 @@ func (a *app) administer(ctx context.Context, job func(eventlog.Log) error) erro
 	}
 	defer log.Close() //nolint:errcheck // The job is done or has failed already.
 	return job(log)
-}
-
-// chosenFleet is the nodes that a command acts on one by one. A node that the
-// command line names is meant, even if the file's shard does not hold it.
-func (a *app) chosenFleet() pipe.Fleet {
-	fleet := a.settings.Fleet()
-	if a.settings.IsFlag("node") && !a.settings.IsFlag("shard") {
-		fleet.Shard = pipe.Shard{}
-	}
-	return fleet
 }

@@ -21,7 +21,7 @@ const program = "detecting-tension"
 type command interface {
 	// Help is the text below the summary. It ends in "Example:", a blank line and indented calls.
 	Help() string
-	// Uses is called before parsing, for the flags, and again after: Needs may depend on the arguments.
+	// Uses is called before parsing, for the flags, and again after: all but Takes may depend on the arguments.
 	Uses() settings.Use
 	// Run's context ends at SIGINT or SIGTERM. Its error decides the exit status: see [app.report].
 	Run(ctx context.Context, app *app) error

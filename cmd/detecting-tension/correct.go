@@ -40,8 +40,8 @@ Example:
 	detecting-tension correct --config fleet.yaml --parked --in-transit 0`
 }
 
-func (correctCommand) Uses() settings.Use {
-	return settings.Use{Takes: settings.Output | settings.Fleet, Needs: settings.Store | settings.Node}
+func (c correctCommand) Uses() settings.Use {
+	return settings.Use{Takes: settings.Output | settings.Fleet, Needs: settings.Store | settings.Node, PicksNodes: !c.Parked}
 }
 
 func (c correctCommand) Run(ctx context.Context, app *app) error {

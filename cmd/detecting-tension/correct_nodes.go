@@ -28,7 +28,7 @@ func (c correctCommand) nodes(ctx context.Context, app *app, log eventlog.Log) (
 		return nil, wrongCallf("--parked chooses among a fleet's nodes: give the fleet's settings, or leave it out")
 	}
 	if !c.readsCheckpoints(app) {
-		nodes := app.chosenFleet().Named()
+		nodes := fleet.Named()
 		if len(nodes) == 0 {
 			return nil, wrongCallf("shard %s holds none of these nodes", fleet.Shard)
 		}

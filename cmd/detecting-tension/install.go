@@ -28,8 +28,8 @@ Example:
 	detecting-tension install --staging --store 'esdb://localhost:2113?tls=false' --node node_1`
 }
 
-func (installCommand) Uses() settings.Use {
-	return settings.Use{Takes: settings.Flow | settings.Fleet | settings.Start, Needs: settings.Store | settings.Node}
+func (c installCommand) Uses() settings.Use {
+	return settings.Use{Takes: settings.Flow | settings.Fleet | settings.Start, Needs: settings.Store | settings.Node, PicksNodes: c.Staging.Wanted}
 }
 
 func (c installCommand) Run(ctx context.Context, app *app) error {

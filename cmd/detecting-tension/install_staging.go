@@ -49,7 +49,7 @@ func (f stagingFlags) install(ctx context.Context, app *app) error {
 
 // junctions has one for each node.
 func (f stagingFlags) junctions(app *app) ([]projections.Staging, error) {
-	fleet := app.chosenFleet()
+	fleet := app.settings.Fleet()
 	if fleet.AllNodes {
 		return nil, errStagingOfAllNodes
 	}

@@ -29,7 +29,7 @@ Example:
 }
 
 func (uninstallCommand) Uses() settings.Use {
-	return settings.Use{Takes: settings.Flow | settings.Fleet, Needs: settings.Store | settings.Node}
+	return settings.Use{Takes: settings.Flow | settings.Fleet, Needs: settings.Store | settings.Node, PicksNodes: true}
 }
 
 func (c uninstallCommand) Run(ctx context.Context, app *app) error {
@@ -85,7 +85,7 @@ func (c uninstallCommand) uninstall(ctx context.Context, app *app, log eventlog.
 // meant returns the test of whether a projection is to be removed.
 func (c uninstallCommand) meant(app *app) func(name string) bool {
 	if c.Staging {
-		nodes := app.chosenFleet().Named()
+		nodes := app.settings.Fleet().Named()
 		return func(name string) bool { return slices.Contains(nodes, projections.StagingOwner(name)) }
 	}
 	if app.settings.Node == "" || app.settings.IsGiven("output-stream") {
