@@ -103,18 +103,16 @@ func (n *Notifier) Changed(status supervisor.Status) {
 
 // NodeChanged implements [supervisor.Watcher].
 func (n *Notifier) NodeChanged(node supervisor.NodeSummary) {
-	if n.queue.isFullOfNodes() {
-		summary := n.newNotification(aboutNodes, n.state)
-		summary.Cause = "more nodes have changed than can be told one by one"
-		summary.Remedy = "see how they stand now with `detecting-tension status --list`"
-		n.queue.leaveOut(summary)
-		return
-	}
 	change := n.newNotification(aboutNode, node.State)
 	change.Node = node.Node
 	change.Stuck = node.Stuck
 	change.Explanation = node.Explanation
-	n.queue.addNode(change)
+
+	summary := n.newNotification(aboutNodes, n.state)
+	summary.LeftOut = 1
+	summary.Cause = "more nodes have changed than can be told one by one"
+	summary.Remedy = "see how they stand now with `detecting-tension status --list`"
+	n.queue.addNode(change, summary)
 }
 
 func (n *Notifier) newNotification(about subject, state supervisor.State) notification {

@@ -161,6 +161,19 @@ func TestAFloodOfNodesIsSummedUpAndLosesNoStateOfTheProcess(t *testing.T) {
 	assert.JSONEq(t, `{"about":"process","node":"","shard":"1/4","sequence":67,"state":"checking","previous":"running","ready":false}`, r.body(t, 1+maxWaiting+1))
 }
 
+func TestNoNodeIsToldOfAfterASummaryThatHoldsItsNextChange(t *testing.T) {
+	r := receiver{variables: shardOfFleet}
+	r.run(t, time.Hour, func(notifier *Notifier) {
+		park(notifier, maxWaiting+1)
+		notifier.queue.take() // One is sent, which leaves room for one.
+		notifier.NodeChanged(supervisor.NodeSummary{Node: "a", State: supervisor.Parked})
+		notifier.NodeChanged(supervisor.NodeSummary{Node: "a", State: supervisor.Running})
+	})
+	last := r.got[len(r.got)-1]
+	assert.Equal(t, aboutNodes, last.About)
+	assert.Equal(t, 3, last.LeftOut)
+}
+
 func TestAStopIsToldOfBeforeTheNodesThatWait(t *testing.T) {
 	r := receiver{variables: shardOfFleet}
 	r.run(t, 0, func(notifier *Notifier) {

@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// maxWaiting is how many notifications may wait about the process, and how many about one node each.
+// maxWaiting is how many notifications may wait about the process, and how many about single nodes.
 // The two have a bound each: under a common one, a store that denies 10,000 output
 // streams at once would push out the news that the process is no longer ready.
 const maxWaiting = 64
@@ -35,26 +35,22 @@ func (q *queue) addProcess(change notification) {
 	q.add(change)
 }
 
-func (q *queue) isFullOfNodes() bool {
+// addNode adds the change, or the summary in its place if there is no room.
+//
+// While a summary waits, it takes every change, even if there is room again. Otherwise
+// "parked" could be queued behind the summary, and the recovery be counted in the summary.
+// The last that the receiver heard of a healthy node would then be that it is parked.
+func (q *queue) addNode(change, summary notification) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.waitingAbout[aboutNode] >= maxWaiting
-}
-
-func (q *queue) addNode(change notification) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.add(change)
-}
-
-// leaveOut counts one change in the summary that waits, or else in the one given.
-func (q *queue) leaveOut(summary notification) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.waitingAbout[aboutNodes] == 0 {
+	switch {
+	case q.waitingAbout[aboutNodes] > 0:
+		q.waiting[q.firstAbout(aboutNodes)].LeftOut++
+	case q.waitingAbout[aboutNode] == maxWaiting:
 		q.add(summary)
+	default:
+		q.add(change)
 	}
-	q.waiting[q.firstAbout(aboutNodes)].LeftOut++
 }
 
 // skipToProcess drops what waits in front of the next notification about the process.
