@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/detecting-tension/detecting-tension/eventlog"
 )
 
 const (
@@ -66,17 +68,10 @@ func (c client) stream(ctx context.Context, status StatusFunc) error {
 		case <-c.feed.await(c.cursor):
 			events, pause := c.feed.share()
 			err = c.sendTurn(events)
-			sleep(ctx, pause)
+			_ = eventlog.Sleep(ctx, pause) // The loop sees an ended context next.
 		}
 	}
 	return err
-}
-
-func sleep(ctx context.Context, pause time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
 }
 
 // sendTurn sends the events that are waiting, up to a limit.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/internal/supervisor"
 	"github.com/detecting-tension/detecting-tension/internal/web/feed"
 	"github.com/detecting-tension/detecting-tension/pipe"
@@ -116,10 +117,8 @@ func (h *History) Reported(report *pipe.Report) {
 func (h *History) Run(ctx context.Context, service Service) {
 	for {
 		h.sampleAll(service)
-		select {
-		case <-ctx.Done():
+		if eventlog.Sleep(ctx, sampleInterval) != nil {
 			return
-		case <-time.After(sampleInterval):
 		}
 	}
 }
