@@ -143,5 +143,17 @@ a:1: nodes: 100 in all, 69 running, 1 catching up, 30 parked; counts: 2 stuck, 0
 a:1: node a (parked): it is denied
 
 a:1: notices left out: 31
-`+"  remedy: list the nodes with `status --list`, and see the notices of one with `status --node ID`\n", out.String())
+`+"  remedy: `status --list` shows the nodes that are parked, stuck or in debt, and the log names those with other notices\n", out.String())
+}
+
+func TestTableDoesNotShowAFleetInAnOutageAsRunningNow(t *testing.T) {
+	answer := client.Answer{
+		Address:  "a:1",
+		Status:   &supervisor.Status{State: supervisor.Checking, Fleet: &supervisor.Fleet{Shard: "0/1", Nodes: 1, Running: 1}},
+		NodeList: &client.NodeList{Nodes: []supervisor.NodeSummary{{Node: "a", State: supervisor.Running}}, Matches: 1},
+	}
+	var out strings.Builder
+	require.NoError(t, client.Table(&out, []client.Answer{answer}, time.Now()))
+	assert.Contains(t, out.String(), "a:1: nodes, as last known: 1 in all, 1 running,")
+	assert.Contains(t, out.String(), "a:1: nodes listed, as last known: 1 of 1\n")
 }

@@ -28,7 +28,7 @@ func Table(w io.Writer, answers []Answer, now time.Time) error {
 	}
 	for _, answer := range answers {
 		if answer.NodeList != nil {
-			p.nodes(answer.Address, answer.NodeList)
+			p.nodes(answer)
 		}
 	}
 
@@ -85,8 +85,8 @@ func (p *printer) notes(answer Answer) {
 	}
 	p.note(address, cmp.Or(status.Explanation, supervisor.Explanation{Cause: status.Source.Why}))
 	if fleet := status.Fleet; fleet != nil {
-		figures := fmt.Sprintf("nodes: %d in all, %d running, %d catching up, %d parked; counts: %d stuck, %d in debt",
-			fleet.Nodes, fleet.Running, fleet.CatchingUp, fleet.Parked, fleet.Stuck, fleet.InDebt)
+		figures := fmt.Sprintf("nodes%s: %d in all, %d running, %d catching up, %d parked; counts: %d stuck, %d in debt",
+			asLastKnown(status), fleet.Nodes, fleet.Running, fleet.CatchingUp, fleet.Parked, fleet.Stuck, fleet.InDebt)
 		p.note(address, supervisor.Explanation{Cause: figures})
 	}
 	// A list is what was asked for, and twenty remedies would bury it.
@@ -110,7 +110,7 @@ func (p *printer) notices(address string, status *supervisor.Status) {
 	if leftOut > 0 {
 		p.note(address, supervisor.Explanation{
 			Cause:  fmt.Sprintf("notices left out: %d", leftOut),
-			Remedy: "list the nodes with `status --list`, and see the notices of one with `status --node ID`",
+			Remedy: "`status --list` shows the nodes that are parked, stuck or in debt, and the log names those with other notices",
 		})
 	}
 }
@@ -126,9 +126,18 @@ func (p *printer) note(subject string, explanation supervisor.Explanation) {
 	}
 }
 
-func (p *printer) nodes(address string, list *NodeList) {
+// asLastKnown marks the figures of a fleet that is not reading upstream, whose nodes would otherwise seem to be running.
+func asLastKnown(status *supervisor.Status) string {
+	if status.Fleet != nil && !status.Counted {
+		return ", as last known"
+	}
+	return ""
+}
+
+func (p *printer) nodes(answer Answer) {
+	list := answer.NodeList
 	p.line()
-	p.line(fmt.Sprintf("%s: nodes listed: %d of %d", address, len(list.Nodes), list.Matches))
+	p.line(fmt.Sprintf("%s: nodes listed%s: %d of %d", answer.Address, asLastKnown(answer.Status), len(list.Nodes), list.Matches))
 	if len(list.Nodes) == 0 {
 		return
 	}
