@@ -46,7 +46,7 @@ type model struct {
 }
 
 func newModel(scenario Scenario, policy Policy, members ...member) *model {
-	m := &model{block: scenario.Block, policy: policy, byID: map[string]*node{}}
+	m := &model{block: scenario.Block, policy: policy, byID: map[string]*node{}, tally: tally{waits: histogram{}, lightWaits: histogram{}}}
 	for i, who := range members {
 		n := newNode(who, uint64(i), scenario, policy.Timer)
 		m.nodes = append(m.nodes, n)
@@ -104,7 +104,10 @@ func (m *model) advance(taker *node) step {
 
 func (m *model) endBlock() step {
 	agreed := m.first().taken
-	m.tally.addBlock(agreed, m.now, len(m.first().inTransit))
+	m.tally.addWaits(m.first(), agreed, m.now)
+	if len(m.first().inTransit) == 0 {
+		m.tally.dryBlocks++
+	}
 	for _, n := range m.nodes {
 		n.taken = nil
 	}

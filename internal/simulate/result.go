@@ -1,25 +1,9 @@
 package simulate
 
 import (
-	"math"
-	"slices"
+	"maps"
 	"time"
 )
-
-// Spread sums up some durations.
-type Spread struct {
-	Count       int
-	Median, P99 time.Duration
-}
-
-func spread(durations []time.Duration) Spread {
-	if len(durations) == 0 {
-		return Spread{}
-	}
-	sorted := slices.Sorted(slices.Values(durations))
-	rank := func(share float64) time.Duration { return sorted[int(math.Ceil(share*float64(len(sorted))))-1] }
-	return Spread{Count: len(sorted), Median: rank(0.5), P99: rank(0.99)}
-}
 
 // Result is what came of a run. For a fleet it is of the first node.
 type Result struct {
@@ -49,10 +33,9 @@ type tally struct {
 	repeated, lost            int
 	writtenOff                uint64
 	dryBlocks                 int
-	agreed                    []request
+	// waits are of the requests that have been agreed on, and lightWaits of those among them that came under a light load.
+	waits, lightWaits histogram
 }
-
-type request struct{ arrived, waited time.Duration }
 
 func (t *tally) addProposal(taken step) {
 	if taken.kind == repeated {
@@ -66,44 +49,38 @@ func (t *tally) addProposal(taken step) {
 	}
 }
 
-func (t *tally) addBlock(agreed proposal, now time.Duration, inTransit int) {
-	for _, arrived := range agreed {
-		t.agreed = append(t.agreed, request{arrived: arrived, waited: now - arrived})
-	}
-	if inTransit == 0 {
-		t.dryBlocks++
+// addWaits counts how long some requests of the node have waited by now.
+func (t *tally) addWaits(n *node, requests proposal, now time.Duration) {
+	for _, arrived := range requests {
+		t.waits.add(now - arrived)
+		if n.arriving(int(arrived/n.scenario.Block)) < float64(n.scenario.Size) {
+			t.lightWaits.add(now - arrived)
+		}
 	}
 }
 
-// waits gives how long the requests have waited by now.
-func (p proposal) waits(now time.Duration) []time.Duration {
-	waits := make([]time.Duration, len(p))
-	for i, arrived := range p {
-		waits[i] = now - arrived
+// wait sums up how long the requests have waited by now.
+func (p proposal) wait(now time.Duration) Spread {
+	waits := histogram{}
+	for _, arrived := range p {
+		waits.add(now - arrived)
 	}
-	return waits
+	return waits.spread()
 }
 
 func (m *model) result() Result {
 	n := m.first()
-	waiting := slices.Concat(n.taken, slices.Concat(n.inTransit...), n.holding)
-	requests := slices.Clone(m.tally.agreed)
-	for _, arrived := range waiting {
-		requests = append(requests, request{arrived: arrived, waited: m.now - arrived})
-	}
-
-	var waits, lightWaits []time.Duration
-	for _, r := range requests {
-		waits = append(waits, r.waited)
-		if n.arriving(int(r.arrived/m.block)) < float64(n.scenario.Size) {
-			lightWaits = append(lightWaits, r.waited)
-		}
+	all := tally{waits: maps.Clone(m.tally.waits), lightWaits: maps.Clone(m.tally.lightWaits)}
+	left := 0
+	for _, requests := range append([]proposal{n.taken, n.holding}, n.inTransit...) {
+		all.addWaits(n, requests, m.now)
+		left += len(requests)
 	}
 	return Result{
 		Elapsed:    m.now,
-		Wait:       spread(waits),
-		Left:       len(waiting),
-		Light:      spread(lightWaits),
+		Wait:       all.waits.spread(),
+		Left:       left,
+		Light:      all.lightWaits.spread(),
 		Proposals:  m.tally.proposals,
 		Fill:       float64(m.tally.packedRequests) / float64(max(1, m.tally.proposals*n.scenario.Size)),
 		Repeated:   m.tally.repeated,

@@ -55,7 +55,7 @@ func (s Simulation) Run(ctx context.Context) (Result, error) {
 	}
 	err = p.run(ctx)
 	result := p.model.result()
-	result.Delay = spread(p.delays)
+	result.Delay = p.delays.spread()
 	if ctx.Err() != nil {
 		return result, nil //nolint:nilerr // That is how a run with no duration ends.
 	}
@@ -69,7 +69,7 @@ type player struct {
 	upstream   *upstream
 
 	start  time.Time
-	delays []time.Duration
+	delays histogram
 	// block is the last that was agreed on.
 	block Block
 }
@@ -83,7 +83,7 @@ func newPlayer(s Simulation) (*player, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &player{simulation: s, model: newModel(s.Scenario, s.Policy, members...), upstream: writer}
+	p := &player{simulation: s, model: newModel(s.Scenario, s.Policy, members...), upstream: writer, delays: histogram{}}
 	p.model.remembers = s.Flow.Rule == statemachine.Once
 	return p, nil
 }
@@ -202,7 +202,7 @@ func (p *player) watch(taken step) {
 		p.block = Block{
 			Number:    p.upstream.block,
 			Arriving:  p.model.first().arriving(p.model.halfBlocks/2 - 1),
-			Wait:      spread(taken.requests.waits(p.model.now)),
+			Wait:      taken.requests.wait(p.model.now),
 			InTransit: len(p.model.first().inTransit),
 		}
 	}
@@ -214,7 +214,7 @@ func (p *player) answer(ctx context.Context, tensed output.Tensed) error {
 	due, simulated := dueOf(tensed.CorrelationID)
 	ofThisRun := simulated && !due.Before(p.start)
 	if ofThisRun && tensed.Node == p.model.first().id {
-		p.delays = append(p.delays, p.clock().Sub(due))
+		p.delays.add(p.clock().Sub(due))
 		p.block.Tensed = true
 		p.block.Cut += len(cut.requests)
 	}
