@@ -1,5 +1,5 @@
 // The junction: merges upstream events into one stream of inputs, in commit order.
-// It must give the answers of junction/match.go. The installer puts these above it:
+// It must give the answers of junction/match.go. The installer puts these around it:
 //
 //   start   optional: {stream, revision}, the last event for which nothing is emitted
 //   target  the input stream's name
@@ -15,6 +15,9 @@
 // After a restart the server runs the script again from its last checkpoint, and
 // faults it unless the same events get the same types as before. So those depend
 // on the event alone: never on the clock, nor on the revisions that are remembered.
+//
+// An event's time goes on statements and calls, and little of it on JSON.parse.
+// So what depends only on its stream and type is worked out once.
 
 var start;
 
@@ -40,7 +43,8 @@ var BEFORE_VALUE = /[,[{]/g;
 var NOT_ASCII = /[^\x00-\x7f]/;
 // The next two may also match inside a string, which only costs time.
 // What the server's parser accepts though it is no JSON: [1,] and 1. and -01 and a NUL.
-var NOT_JSON = /,\s*[\]}]|(?:"\s*:|[,[])\s*(?:-0\d|-?\d+\.\D)|\x00/;
+// It finds the end of one and looks back from there, since an attempt at each quote and comma is slow.
+var NOT_JSON = /(?:[\]}]|-0\d|\.\D)(?<=,\s*[\]}]|(?:"\s*:|[,[])\s*(?:-0\d|-?\d+\.\D))|\x00/;
 // A number that parsing may change: 1.0 and 1e0 and -0, or one with many digits.
 var FRAGILE_NUMBER = /(?:"\s*:|[,[])\s*(?:-0|-?\d+[.eE]|-?\d{16})/;
 
@@ -101,7 +105,7 @@ fromAll().when({
 // Finds and caches, for each event type, the routes that read a stream, each with the
 // node that its name gives, or "". The owner is the node whose own stream it is, or "".
 function examine(name) {
-  var stream = { routed: false, readers: new Map(), owner: "" };
+  var stream = { routed: false, types: new Map(), owner: "" };
   var ownerRank = 0;
   for (var i = 0; i < routes.length; i++) {
     var route = routes[i];
@@ -109,8 +113,8 @@ function examine(name) {
     var node = nodeIn(name, route.stream, route.prefix);
     if (node === null || (node !== "" && isReserved(name, route))) continue;
     stream.routed = true;
-    if (!stream.readers.has(route.type)) stream.readers.set(route.type, []);
-    stream.readers.get(route.type).push({ route: route, node: node });
+    if (!stream.types.has(route.type)) stream.types.set(route.type, { readers: [] });
+    stream.types.get(route.type).readers.push({ route: route, node: node });
     if (route.ownerRank > ownerRank) {
       ownerRank = route.ownerRank;
       stream.owner = node;
@@ -176,11 +180,11 @@ function saveMissed(state) {
 
 // The body to emit for an event, or null if it gives no input.
 function describe(event, stream) {
-  var readers = stream.readers.get(event.eventType) || [];
+  var type = stream.types.get(event.eventType) || { readers: [] };
   var owner = stream.owner !== "" && event.eventType.startsWith("$") ? "" : stream.owner;
   current = { event: event, steps: 0 };
   try {
-    var inputs = match(readers, owner);
+    var inputs = type.fixedInputs || match(type, owner);
     if (inputs.length === 0) return null;
     var body = { format: FORMAT, stream: event.streamId, revision: event.sequenceNumber, inputs: inputs };
     if (owner !== "") body.owner = owner;
@@ -202,7 +206,8 @@ function spend(steps) {
 }
 
 // For each node, the first route that matches decides. The node "" is every node.
-function match(readers, owner) {
+function match(type, owner) {
+  var readers = type.readers;
   var inputs = [];
   var unreadable = [];
   for (var i = 0; i < readers.length; i++) {
@@ -218,6 +223,8 @@ function match(readers, owner) {
     if (!isDecided(inputs, unreadable[j])) inputs.push(newInput("Unreadable", unreadable[j]));
   }
   if (owner !== "" && !isDecided(inputs, owner)) inputs.push(newInput("Unrouted", owner));
+  // If nothing of the event was read, the next of its stream and type gives the same inputs.
+  if (!current.body && !current.metadata) type.fixedInputs = inputs;
   return inputs;
 }
 
@@ -229,16 +236,14 @@ function isDecided(inputs, node) {
 }
 
 // The server leaves out a field that is undefined.
-function newInput(kind, node) {
-  return { kind: kind, node: node === "" ? undefined : node };
+function newInput(kind, node, keys) {
+  return { kind: kind, node: node || undefined, keys: keys };
 }
 
 function matchEvent(inputs, route, streamNode) {
   var node = meets(route, streamNode);
   if (node === null || (inputs.length > 0 && isDecided(inputs, node))) return;
-  var input = newInput(route.input, node);
-  if (route.key) input.keys = [keyAt(route.key)];
-  inputs.push(input);
+  inputs.push(newInput(route.input, node, route.key ? [keyAt(route.key)] : undefined));
 }
 
 // Adds one input for each node that some elements of the route's array are for.
@@ -253,8 +258,7 @@ function matchElements(inputs, route, streamNode) {
     var node = meets(route, streamNode, index);
     if (node === null) continue;
     if (!keysOf.has(node)) {
-      var input = newInput(route.input, node);
-      input.keys = [];
+      var input = newInput(route.input, node, []);
       keysOf.set(node, input.keys);
       inputs.push(input);
     }
@@ -364,7 +368,7 @@ function parse(text) {
   // A value takes at least two characters, so short text needs no counting.
   if (text.length > 2 * MAX_VALUES && text.length - text.replace(BEFORE_VALUE, "").length > MAX_VALUES) giveUp();
   if (text.startsWith("\ufeff")) text = text.substring(1);
-  return { text: text, root: JSON.parse(text), quoted: undefined };
+  return { text: text, root: JSON.parse(text) };
 }
 
 // Text that may be emitted. The service sees broken text as it was written, and the script does not.

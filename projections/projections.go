@@ -44,6 +44,9 @@ func FleetJunction(flow string, routes json.RawMessage) Definition {
 	return junction("detecting_tension_fleet_", flowTag("-", flow)+"-", routes)
 }
 
+// strictMode must begin a script. The server runs it a little faster so.
+const strictMode = `"use strict";`
+
 func junction(before, after string, routes json.RawMessage) Definition {
 	script := fmt.Sprintf("var routes = %s;\n\n%s", routes, junctionScript+metadataScript)
 	version := hash(script)
@@ -51,7 +54,7 @@ func junction(before, after string, routes json.RawMessage) Definition {
 	target := before + "input" + after + version
 	return Definition{
 		Name:       family + version,
-		Script:     fmt.Sprintf("var target = %s;\n%s", quote(target), script),
+		Script:     fmt.Sprintf("%s\nvar target = %s;\n%s", strictMode, quote(target), script),
 		Target:     target,
 		family:     family,
 		disposable: true,
@@ -72,7 +75,7 @@ func flowTag(separator, flow string) string {
 // After returns a junction with the same name and target, which emits nothing
 // for the events up to and including the given one.
 func (d Definition) After(stream string, revision uint64) Definition {
-	d.Script = fmt.Sprintf("var start = {stream: %s, revision: %d};\n%s", quote(stream), revision, d.Script)
+	d.Script = fmt.Sprintf("%s\nvar start = {stream: %s, revision: %d};\n", d.Script, quote(stream), revision)
 	return d
 }
 
