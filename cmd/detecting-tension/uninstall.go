@@ -6,20 +6,21 @@ import (
 	"slices"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/internal/purge"
 	"github.com/detecting-tension/detecting-tension/projections"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
 type uninstallCommand struct {
 	Staging bool `xor:"what" help:"Remove the staging pipeline's junction instead. The next one will need a new input stream."`
-	Purge   bool `xor:"what" help:"Remove all of the node's projections and own streams, its outputs too, after listing them and asking."`
+	Purge   bool `xor:"what" help:"Also delete the service's own streams, the outputs too, and the staging junction, after listing them and asking."`
 	Yes     bool `help:"With --purge, do not ask."`
 }
 
 func (uninstallCommand) Help() string {
 	return `Removes the service's junctions for the node, whatever their routes: those of the flow to the output stream if one
-is given, and otherwise all. For a fleet it removes the fleet's, which its shards share.
-Without --purge all streams stay, and so does a staging junction.
+is given, and otherwise all. For a fleet it removes the fleet's, which all fleets and shards with that output stream share.
+--purge takes the same flows. Without it all streams stay, and so does a staging junction.
 Stop the service first, or it installs its junction again.
 
 Example:
@@ -88,10 +89,18 @@ func (c uninstallCommand) meant(app *app) func(name string) bool {
 		nodes := app.settings.Fleet().Named()
 		return func(name string) bool { return slices.Contains(nodes, projections.StagingOwner(name)) }
 	}
-	if app.settings.Node == "" || app.settings.IsGiven("output-stream") {
+	if scopeOf(app.settings) == purge.OneFlow {
 		return app.settings.Flow().Projection().IsVersion
 	}
 	return func(name string) bool { return projections.JunctionOwner(name) == app.settings.Node }
+}
+
+// scopeOf is every flow only for a single node, and only if no output stream is given.
+func scopeOf(given settings.Settings) purge.Scope {
+	if given.Fleet().IsSingle() && !given.IsGiven("output-stream") {
+		return purge.EveryFlow
+	}
+	return purge.OneFlow
 }
 
 func (c uninstallCommand) kind() string {

@@ -14,7 +14,7 @@ import (
 )
 
 func (c uninstallCommand) purge(ctx context.Context, app *app, log eventlog.Log) error {
-	plan, err := purge.Find(ctx, log, app.settings.Fleet())
+	plan, err := purge.Find(ctx, log, app.settings.Fleet(), scopeOf(app.settings))
 	if err != nil {
 		return err
 	}

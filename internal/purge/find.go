@@ -1,23 +1,32 @@
 package purge
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
-	"github.com/detecting-tension/detecting-tension/output"
 	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/projections"
 )
 
-// Find works out what the store holds for the fleet's nodes, of every flow and version.
+// Scope says which of a node's flows are purged.
+type Scope int
+
+const (
+	// OneFlow is the flow to the output stream of the settings.
+	OneFlow Scope = iota
+	// EveryFlow is all of a single node's.
+	EveryFlow
+)
+
+// Find works out what the store holds for the fleet's nodes, of every version.
 // With AllNodes, those are the nodes in the checkpoints of any fleet with its output stream.
-// What they share with other nodes stays. The account must read $all.
-func Find(ctx context.Context, log eventlog.Log, fleet pipe.Fleet) (Plan, error) {
+// What they share with other nodes, or with flows outside the scope, stays. The account must read $all.
+func Find(ctx context.Context, log eventlog.Log, fleet pipe.Fleet, scope Scope) (Plan, error) {
 	surveyed, err := surveyStore(ctx, log, fleet)
 	if err != nil {
 		return Plan{}, err
@@ -26,14 +35,20 @@ func Find(ctx context.Context, log eventlog.Log, fleet pipe.Fleet) (Plan, error)
 	if err != nil {
 		return Plan{}, err
 	}
-	f := &finder{log: log, fleet: fleet, survey: surveyed, starts: starts, nodes: nodesOf(fleet, surveyed)}
-	for _, step := range []func(context.Context) error{f.findFleets, f.findProjections, f.findOwnStreams, f.findOutputs} {
+	flows, err := flowsOf(fleet, nodesOf(fleet, surveyed))
+	if err != nil {
+		return Plan{}, err
+	}
+	f := &finder{log: log, fleet: fleet, scope: scope, survey: surveyed, starts: starts, flows: flows, hasOtherFlow: set{}}
+	steps := []func(context.Context) error{f.findFleets, f.findJunctions, f.findOwnStreams, f.findOutputs, f.findSharedByFlows}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return Plan{}, err
 		}
 	}
 	slices.Sort(f.plan.Projections)
 	slices.Sort(f.plan.Streams)
+	slices.SortFunc(f.plan.Kept, func(a, b Kept) int { return cmp.Compare(a.Name, b.Name) })
 	return f.plan, nil
 }
 
@@ -55,21 +70,57 @@ func nodesOf(fleet pipe.Fleet, surveyed survey) set {
 	return nodes
 }
 
+// flowsOf gives each node's flow without routes, since only its names are needed.
+// The routes may have changed so that they no longer fit a node that they once served.
+func flowsOf(fleet pipe.Fleet, nodes set) (map[string]pipe.Flow, error) {
+	flows := map[string]pipe.Flow{}
+	for node := range nodes {
+		routes, err := junction.NewTable(node, nil)
+		if err != nil {
+			return nil, err
+		}
+		flows[node] = pipe.Flow{Routes: routes, OutputStream: junction.ForNode(fleet.Flow.OutputStream, node)}
+	}
+	return flows, nil
+}
+
 type finder struct {
 	log    eventlog.Log
 	fleet  pipe.Fleet
+	scope  Scope
 	survey survey
 	starts pipe.Starts
-	// nodes are the ones to purge.
-	nodes set
+	// flows has one for each node to purge.
+	flows map[string]pipe.Flow
+
+	// installed names all of the server's projections.
+	installed []string
+	// hasOtherFlow holds the nodes of which something stays, as that of a flow outside the scope.
+	hasOtherFlow set
 	// takesShared is set if the fleet's junction and its input streams serve no other node.
 	takesShared bool
 	plan        Plan
 }
 
-// findFleets takes the checkpoint stream of each fleet that has no other nodes.
+func (f *finder) purges(node string) bool {
+	_, found := f.flows[node]
+	return found
+}
+
+// staysWithOtherFlow is given something of a purged node, and whether it is of the flow
+// of the settings. It reports whether that must stay, and if so lists it as kept.
+func (f *finder) staysWithOtherFlow(node, name string, isOfFlow bool) bool {
+	if isOfFlow || f.scope == EveryFlow {
+		return false
+	}
+	f.hasOtherFlow[node] = true
+	f.keep(name, "it is another flow's, and goes with one --node and no --output-stream")
+	return true
+}
+
+// findFleets takes the checkpoint stream of each fleet that has this one's output stream, and no other nodes.
 func (f *finder) findFleets(ctx context.Context) error {
-	streams, err := f.existing(ctx, slices.Sorted(maps.Keys(f.survey.fleets)))
+	streams, err := f.existing(ctx, slices.Collect(maps.Keys(f.survey.fleets)))
 	if err != nil {
 		return err
 	}
@@ -78,19 +129,24 @@ func (f *finder) findFleets(ctx context.Context) error {
 		past := f.survey.fleets[stream]
 		purged := 0
 		for node := range past.nodes {
-			if f.nodes[node] {
-				purged++
+			if !f.purges(node) {
+				continue
+			}
+			purged++
+			if f.scope == OneFlow && junction.ForNode(past.outputStream, node) != f.flows[node].OutputStream {
+				f.hasOtherFlow[node] = true
 			}
 		}
+		sharesJunction := !f.fleet.IsSingle() && past.outputStream == f.fleet.Flow.OutputStream
 		isOnlyTheirs := purged == len(past.nodes) && (purged > 0 || stream == f.fleet.CheckpointStream())
-		if isOnlyTheirs && !f.fleet.IsSingle() {
+		if sharesJunction && isOnlyTheirs {
 			f.plan.Streams = append(f.plan.Streams, stream)
 			continue
 		}
 		if purged > 0 {
 			f.keep(stream, "it is a fleet's, which goes on serving a node until its settings leave that node out")
 		}
-		if past.outputStream == f.fleet.Flow.OutputStream {
+		if sharesJunction {
 			f.takesShared = false
 		}
 	}
@@ -112,7 +168,8 @@ func (f *finder) findStartOfAllNodes() {
 	f.keep("start point of "+f.fleet.Flow.OutputStream, "it is that of all nodes, and goes with --all-nodes and no --shard")
 }
 
-func (f *finder) findProjections(ctx context.Context) error {
+// findJunctions takes the nodes' own junctions, and the fleet's.
+func (f *finder) findJunctions(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	shared := f.fleet.Flow.Projection()
@@ -120,115 +177,78 @@ func (f *finder) findProjections(ctx context.Context) error {
 	if err != nil && !errors.Is(err, eventlog.ErrNoProjections) {
 		return err
 	}
+	f.installed = installed
 	for _, name := range installed {
-		isTheirs := f.nodes[projections.JunctionOwner(name)] || f.nodes[projections.StagingOwner(name)]
-		if isTheirs || f.takesShared && shared.IsVersion(name) {
+		node := projections.JunctionOwner(name)
+		switch {
+		case f.purges(node):
+			if !f.staysWithOtherFlow(node, name, f.flows[node].Projection().IsVersion(name)) {
+				f.plan.Projections = append(f.plan.Projections, name)
+			}
+		case shared.IsVersion(name) && f.takesShared:
 			f.plan.Projections = append(f.plan.Projections, name)
-		} else if shared.IsVersion(name) {
+		case shared.IsVersion(name):
 			f.keep(name, "another fleet or shard with this output stream has left checkpoints, and may need it and its input stream")
 		}
 	}
 	return nil
 }
 
-// findOwnStreams takes the streams whose names say whose they are.
+// findOwnStreams takes the input and checkpoint streams, whose names say whose they are.
 func (f *finder) findOwnStreams(ctx context.Context) error {
 	shared := f.fleet.Flow.Projection()
 	var candidates []string
 	for stream := range f.survey.streams {
-		isTheirs := f.nodes[projections.InputOwner(stream)] || f.nodes[checkpointOwner(stream)]
-		if isTheirs || f.takesShared && shared.IsTargetVersion(stream) {
+		if f.purges(streamOwner(stream)) || f.takesShared && shared.IsTargetVersion(stream) {
 			candidates = append(candidates, stream)
 		}
 	}
-	for node := range f.nodes {
-		candidates = append(candidates, junction.CorrectionsStream(node), projections.Ledger(node))
-	}
 	streams, err := f.existing(ctx, candidates)
-	f.plan.Streams = append(f.plan.Streams, streams...)
-	return err
-}
-
-// findOutputs takes the output streams and their start points.
-//
-// An output stream may have any name, and settings may name the wrong one: another
-// node's, or upstream. So a stream goes only if it ends in an output that says it is this node's.
-// After a rollback it ends in strays, and the earlier program and its consumers depend on it.
-func (f *finder) findOutputs(ctx context.Context) error {
-	flows, err := f.possibleFlows()
 	if err != nil {
 		return err
 	}
-	tails, err := each(ctx, flows, func(ctx context.Context, flow pipe.Flow) (output.Tail, error) {
-		tail, err := flow.Output().ReadTail(ctx, f.log)
-		if errors.Is(err, eventlog.ErrTombstoned) {
-			return output.Tail{}, nil
+	for _, stream := range streams {
+		node := streamOwner(stream)
+		if flow, isNodes := f.flows[node]; isNodes {
+			isOfFlow := stream == flow.CheckpointStream() || flow.Projection().IsTargetVersion(stream)
+			if f.staysWithOtherFlow(node, stream, isOfFlow) {
+				continue
+			}
 		}
-		return tail, err
-	})
-	if err != nil {
-		return err
-	}
-	for i, flow := range flows {
-		f.takeOutputs(flow, tails[i])
+		f.plan.Streams = append(f.plan.Streams, stream)
 	}
 	return nil
 }
 
-func (f *finder) takeOutputs(flow pipe.Flow, tail output.Tail) {
-	stream := flow.OutputStream
-	switch {
-	case tail.Last != nil && tail.Last.Node != flow.Routes.Node():
-		f.keep(stream, fmt.Sprintf("it holds the outputs of node %q", tail.Last.Node))
-		return
-	case tail.Last != nil && tail.Strays > 0:
-		f.keep(stream, "another program has written to it since the last output")
-	case tail.Last != nil:
-		f.plan.Streams = append(f.plan.Streams, stream)
-	case tail.Strays > 0:
-		f.keep(stream, "the service wrote none of its events")
-	}
-	if !f.starts.HasOwn(flow) {
-		return
-	}
-	// A start point names only its stream. With no output there, only the checkpoints say whose it is.
-	if tail.Last == nil && f.isAnotherNodes(stream) {
-		f.keep("start point of "+stream, "another node's checkpoints name that stream")
-		return
-	}
-	f.plan.Starts = append(f.plan.Starts, flow)
-}
-
-// isAnotherNodes reports whether the checkpoints of a node that stays name the output stream.
-func (f *finder) isAnotherNodes(stream string) bool {
-	for node, streams := range f.survey.outputs {
-		if streams[stream] && !f.nodes[node] {
-			return true
+// findSharedByFlows takes a node's corrections, its staging junction and that one's ledger, unless
+// it keeps a flow. Without its corrections that flow would count wrongly, so this step comes last.
+func (f *finder) findSharedByFlows(ctx context.Context) error {
+	const why = "the node has another flow, which may need it"
+	for _, name := range f.installed {
+		node := projections.StagingOwner(name)
+		if f.hasOtherFlow[node] {
+			f.keep(name, why)
+		} else if f.purges(node) {
+			f.plan.Projections = append(f.plan.Projections, name)
 		}
 	}
-	return false
-}
-
-// possibleFlows has one for each stream that a node may have written outputs to.
-func (f *finder) possibleFlows() ([]pipe.Flow, error) {
-	var flows []pipe.Flow
-	for _, node := range slices.Sorted(maps.Keys(f.nodes)) {
-		streams := set{output.StreamOf(node): true, junction.ForNode(f.fleet.Flow.OutputStream, node): true}
-		maps.Copy(streams, f.survey.outputs[node])
-		for _, past := range f.survey.fleets {
-			if past.nodes[node] {
-				streams[junction.ForNode(past.outputStream, node)] = true
-			}
-		}
-		routes, err := junction.NewTable(node, nil)
-		if err != nil {
-			return nil, err
-		}
-		for _, stream := range slices.Sorted(maps.Keys(streams)) {
-			flows = append(flows, pipe.Flow{Routes: routes, OutputStream: stream})
+	owners := map[string]string{}
+	for node := range f.flows {
+		owners[junction.CorrectionsStream(node)] = node
+		owners[projections.Ledger(node)] = node
+	}
+	streams, err := f.existing(ctx, slices.Collect(maps.Keys(owners)))
+	if err != nil {
+		return err
+	}
+	for _, stream := range streams {
+		if f.hasOtherFlow[owners[stream]] {
+			f.keep(stream, why)
+		} else {
+			f.plan.Streams = append(f.plan.Streams, stream)
 		}
 	}
-	return flows, nil
+	return nil
 }
 
 // existing returns the streams that have an event to read.

@@ -1,4 +1,4 @@
-// Package purge removes all that the service keeps in a store for some nodes.
+// Package purge removes what the service keeps in a store for some nodes, or for one flow of theirs.
 // [Find] changes nothing, so that its [Plan] can be shown before it is carried out.
 package purge
 

@@ -65,7 +65,7 @@ func (w world) serve(pairs string, nodes ...string) {
 	projection, _, err := fleet.PrepareJunction(w.t.Context(), w.log, pipe.StartAt{Now: true})
 	require.NoError(w.t, err)
 	require.NoError(w.t, projection.Install(w.t.Context(), w.log))
-	streams := []string{projection.Target, fleet.CheckpointStream()}
+	streams := []string{projection.Target}
 	for _, node := range nodes {
 		w.append("staging-"+node, "LocalProposalStaged")
 		w.append(junction.CorrectionsStream(node), "LocalProposalAccepted")
@@ -81,6 +81,11 @@ func (w world) serve(pairs string, nodes ...string) {
 	running.Go(func() { supervisor.New(config).Run(ctx) })
 	isMissing := func(stream string) bool { return !w.has(stream) }
 	require.Eventually(w.t, func() bool { return !slices.ContainsFunc(streams, isMissing) }, time.Minute, 10*time.Millisecond)
+
+	// A stop writes the checkpoint at once.
+	stop()
+	running.Wait()
+	require.True(w.t, w.has(fleet.CheckpointStream()))
 }
 
 // contents names the projections, and the streams that have an event to read.
@@ -101,8 +106,8 @@ func (w world) contents() []string {
 	return slices.Compact(names)
 }
 
-func (w world) purge(pairs string) purge.Plan {
-	plan, err := purge.Find(w.t.Context(), w.log, w.fleet(pairs))
+func (w world) purge(scope purge.Scope, pairs string) purge.Plan {
+	plan, err := purge.Find(w.t.Context(), w.log, w.fleet(pairs), scope)
 	require.NoError(w.t, err)
 	require.NoError(w.t, plan.Apply(w.t.Context(), w.log))
 	return plan
@@ -137,12 +142,40 @@ func TestEveryFlowAndVersionGoesAndNothingElse(t *testing.T) {
 	w.serve("node=a output-stream=anything", "a")
 	w.installStaging("a")
 
-	assert.Empty(t, w.purge("node=a").Kept)
+	assert.Empty(t, w.purge(purge.EveryFlow, "node=a").Kept)
 	assert.Equal(t, before, w.contents())
 	assert.False(t, w.hasStart("node=a"))
 	assert.False(t, w.hasStart("node=a output-stream=anything"))
 	assert.True(t, w.hasStart("node=ab"))
-	assert.Zero(t, w.purge("node=a").Size())
+	assert.Zero(t, w.purge(purge.EveryFlow, "node=a").Size())
+}
+
+func TestAPurgeOfOneFlowLeavesTheNodesOthers(t *testing.T) {
+	for name, test := range map[string]struct{ kept, purged string }{
+		"the default flow stays":  {"node=a", "node=a output-stream=second"},
+		"the default flow goes":   {"node=a output-stream=second", "node=a"},
+		"a fleet stays":           {"all-nodes=true", "node=a output-stream=second"},
+		"a fleet goes":            {"node=a output-stream=second", "all-nodes=true"},
+		"another fleet stays":     {"all-nodes=true output-stream=second-{node}", "all-nodes=true"},
+		"the default fleet stays": {"all-nodes=true", "all-nodes=true output-stream=second-{node}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.serve(test.kept, "a")
+			w.installStaging("a")
+			before := w.contents()
+			w.serve(test.purged, "a")
+
+			assert.NotEmpty(t, w.purge(purge.OneFlow, test.purged).Kept)
+			assert.Equal(t, before, w.contents())
+			assert.True(t, w.hasStart(test.kept))
+			assert.False(t, w.hasStart(test.purged))
+
+			// What the flows shared goes with the last of them.
+			assert.Empty(t, w.purge(purge.OneFlow, test.kept).Kept)
+			assert.ElementsMatch(t, []string{pipe.StartsStream, "maestro_output-1", "staging-a"}, w.contents())
+		})
+	}
 }
 
 func TestAnOutputStreamThatIsNotTheNodesStays(t *testing.T) {
@@ -151,7 +184,7 @@ func TestAnOutputStreamThatIsNotTheNodesStays(t *testing.T) {
 	w.append("orders", "Ordered")
 	before := w.contents()
 	for _, stream := range []string{"shared", "orders"} {
-		plan := w.purge("node=a output-stream=" + stream)
+		plan := w.purge(purge.OneFlow, "node=a output-stream="+stream)
 		require.Len(t, plan.Kept, 1)
 		assert.Equal(t, stream, plan.Kept[0].Name)
 	}
@@ -165,15 +198,15 @@ func TestAFleetsJunctionGoesWithItsLastNode(t *testing.T) {
 	w.serve(all, "a", "b", "c", "d")
 	fleet := w.fleet(all)
 
-	w.purge("node=a")
-	w.purge("node=b node=c output-stream=out-{node}")
+	w.purge(purge.EveryFlow, "node=a")
+	w.purge(purge.OneFlow, "node=b node=c output-stream=out-{node}")
 	shared := fleet.Flow.Projection()
 	upstream := []string{pipe.StartsStream, "maestro_output-1", "staging-a", "staging-b", "staging-c", "staging-d"}
 	ofFleet := []string{shared.Name, shared.Target, fleet.CheckpointStream(), "out-d", junction.CorrectionsStream("d")}
 	assert.ElementsMatch(t, slices.Concat(upstream, ofFleet), w.contents())
 	assert.True(t, w.hasStart(all))
 
-	w.purge(all)
+	w.purge(purge.OneFlow, all)
 	assert.ElementsMatch(t, upstream, w.contents())
 	assert.False(t, w.hasStart(all))
 }
@@ -184,7 +217,7 @@ func TestAnOutputStreamThatAnotherProgramHasTakenBackStays(t *testing.T) {
 	w.serve(flow, "a")
 	w.append("signals", "Tensed")
 
-	plan := w.purge(flow)
+	plan := w.purge(purge.OneFlow, flow)
 	assert.True(t, w.has("signals"))
 	require.Len(t, plan.Kept, 1)
 	assert.Equal(t, "signals", plan.Kept[0].Name)
@@ -196,21 +229,25 @@ func TestTheStartPointOfAllNodesOutlivesAPurgeOfSome(t *testing.T) {
 	_, _, err := w.fleet(all).PrepareJunction(t.Context(), w.log, pipe.StartAt{Now: true})
 	require.NoError(t, err)
 	for _, some := range []string{"node=a node=b", all + " shard=0/2"} {
-		w.purge(some)
+		w.purge(purge.OneFlow, some)
 		assert.True(t, w.hasStart(all), some)
 	}
-	w.purge(all)
+	w.purge(purge.OneFlow, all)
 	assert.False(t, w.hasStart(all))
 }
 
 func TestAnotherNodesStartPointStaysThoughItsOutputsAreGone(t *testing.T) {
-	const other = "node=b output-stream=shared"
-	w := newWorld(t)
-	w.serve(other, "b")
-	require.NoError(t, w.log.Delete(t.Context(), "shared"))
+	const flow = "node=b output-stream=out-b"
+	for _, other := range []string{flow, "node=b node=c output-stream=out-{node}"} {
+		t.Run(other, func(t *testing.T) {
+			w := newWorld(t)
+			w.serve(other, "b")
+			require.NoError(t, w.log.Delete(t.Context(), "out-b"))
 
-	w.purge("node=a output-stream=shared")
-	assert.True(t, w.hasStart(other))
-	w.purge(other)
-	assert.False(t, w.hasStart(other))
+			w.purge(purge.OneFlow, "node=a output-stream=out-b")
+			assert.True(t, w.hasStart(flow))
+			w.purge(purge.OneFlow, other)
+			assert.False(t, w.hasStart(flow))
+		})
+	}
 }

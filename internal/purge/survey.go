@@ -1,6 +1,7 @@
 package purge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
+	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
+	"github.com/detecting-tension/detecting-tension/projections"
 )
 
 type set map[string]bool
@@ -18,8 +21,10 @@ type set map[string]bool
 type survey struct {
 	// streams may hold some that have been deleted.
 	streams set
-	// outputs holds, for each node, the output streams that its own checkpoints name.
+	// outputs holds, for each node, the output streams that its own checkpoints or a fleet's name.
 	outputs map[string]set
+	// writers is the reverse of outputs.
+	writers map[string][]string
 	// fleets is by checkpoint stream.
 	fleets map[string]*pastFleet
 }
@@ -39,6 +44,11 @@ func checkpointOwner(stream string) string {
 		return ""
 	}
 	return match[1]
+}
+
+// streamOwner is [checkpointOwner] for a node's input streams too.
+func streamOwner(stream string) string {
+	return cmp.Or(checkpointOwner(stream), projections.InputOwner(stream))
 }
 
 // prefixesOf lets through the fleet's input and checkpoint streams, and as few of other nodes' as a prefix can.
@@ -65,7 +75,7 @@ func surveyStore(ctx context.Context, log eventlog.Log, fleet pipe.Fleet) (surve
 	if err != nil {
 		return survey{}, fmt.Errorf("reading $all: %w", err)
 	}
-	s := survey{streams: set{}, outputs: map[string]set{}, fleets: map[string]*pastFleet{}}
+	s := survey{streams: set{}, outputs: map[string]set{}, writers: map[string][]string{}, fleets: map[string]*pastFleet{}}
 	for record, err := range eventlog.ReadAll(ctx, log, eventlog.Position{}, head, prefixesOf(fleet)) {
 		if err != nil {
 			return survey{}, fmt.Errorf("reading $all: %w", err)
@@ -94,13 +104,20 @@ func (s survey) take(record eventlog.Record) {
 		s.fleets[record.Stream] = fleet
 	}
 	for _, node := range roster.Nodes {
-		fleet.nodes[node] = true
+		if !fleet.nodes[node] {
+			fleet.nodes[node] = true
+			s.addOutput(node, junction.ForNode(fleet.outputStream, node))
+		}
 	}
 }
 
 func (s survey) addOutput(node, stream string) {
+	if s.outputs[node][stream] {
+		return
+	}
 	if s.outputs[node] == nil {
 		s.outputs[node] = set{}
 	}
 	s.outputs[node][stream] = true
+	s.writers[stream] = append(s.writers[stream], node)
 }
