@@ -40,8 +40,9 @@ type keeper struct {
 	// doubted is why a guard has stopped trusting the projection since the last round.
 	doubted error
 
-	progress progress
-	repairs  repairSchedule
+	progress   progress
+	repairs    repairSchedule
+	retirement retirement
 	// changingRounds counts the rounds in a row that found the projection between two states.
 	changingRounds int
 	// broken is why the projection was last found broken, until wellRounds reaches probationRounds.
@@ -103,7 +104,7 @@ func (k *keeper) run(ctx context.Context) error {
 		switch {
 		case !isBroken && junction.installed.Load():
 			k.repairs.postpone(report.Why == nil)
-			k.source.retireOthers(ctx, finding)
+			k.retirement.attempt(ctx, k.source, finding)
 		case k.repairs.isDue():
 			k.repair(ctx, finding)
 		}

@@ -60,19 +60,29 @@ func (s *repairSchedule) postpone(upToDate bool) {
 	}
 }
 
-// retireOthers disables the junctions of other versions, once this one runs and its process has caught up.
-func (s *Source) retireOthers(ctx context.Context, finding projections.Finding) {
-	if !finding.Running() || s.junction.retired.Load() {
+// retirement disables the junctions of other versions. The zero value is ready for use.
+type retirement struct {
+	// retryAt spaces the attempts. A junction that cannot be stopped would otherwise hold up every round.
+	retryAt time.Time
+}
+
+// attempt is called in each round once the process has caught up. It waits until this version's junction runs.
+func (r *retirement) attempt(ctx context.Context, s *Source, finding projections.Finding) {
+	if !finding.Running() || finding.RivalsUnknown || s.junction.retired.Load() || time.Now().Before(r.retryAt) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, repairTimeout)
 	defer cancel()
 	s.junction.retired.Store(len(finding.Rivals) == 0 || s.projection.RetireOthers(ctx, s.log) == nil)
+	if !s.junction.retired.Load() {
+		r.retryAt = time.Now().Add(lastRepairDelay)
+	}
 }
 
 // watchProjection stands in for the keeper where there is no upstream to fall
 // back on: a projection that does not run ends the source.
 func (s *Source) watchProjection(ctx context.Context) error {
+	var retirement retirement
 	for {
 		look, cancel := context.WithTimeout(ctx, lookTimeout)
 		finding, err := s.projection.Inspect(look, s.log)
@@ -89,7 +99,7 @@ func (s *Source) watchProjection(ctx context.Context) error {
 		s.junction.report(Report{Reading: Projection, Why: err, Degraded: err != nil, Projection: finding.Status})
 		select {
 		case <-s.caughtUp:
-			s.retireOthers(ctx, finding)
+			retirement.attempt(ctx, s, finding)
 		default:
 		}
 		if err := eventlog.Sleep(ctx, 2*roundInterval); err != nil {

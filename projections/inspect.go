@@ -12,9 +12,10 @@ import (
 // Finding is what the server says of a projection and its family.
 type Finding struct {
 	eventlog.Projection
-	// Rivals are the others of the family that are not at rest. It is
-	// empty too while the server fails to list its projections.
+	// Rivals are the others of the family that are not at rest.
 	Rivals []string
+	// RivalsUnknown says that the server failed to list its projections, so Rivals is empty.
+	RivalsUnknown bool
 }
 
 // statusMissing is the Status of a projection that the server does not have.
@@ -68,6 +69,7 @@ func (d Definition) Inspect(ctx context.Context, store Store) (Finding, error) {
 	listed, err := d.listOnce(ctx, store)
 	if errors.Is(err, errUnlisted) {
 		finding, err := find(ctx, store, d.Name)
+		finding.RivalsUnknown = true
 		return finding, d.explain(err)
 	}
 	if err != nil {

@@ -109,3 +109,17 @@ func TestProjectionsAreBlamedOnlyWhileTheStoreAnswers(t *testing.T) {
 		require.ErrorContains(t, inspect(log, time.Millisecond), "did not answer in time")
 	})
 }
+
+type failsWith struct {
+	eventlog.Log
+	err error
+}
+
+func (f failsWith) Projections(context.Context) ([]eventlog.Projection, error) { return nil, f.err }
+
+func TestInstallGivesUpOnASpentConnection(t *testing.T) {
+	log := teststore.Embedded(t).Log(t)
+	for _, spent := range []error{eventlog.ErrUnavailable, eventlog.ErrCredentials, eventlog.ErrCertificate} {
+		require.ErrorIs(t, projections.Junction("n", "", []byte(`[]`)).Install(t.Context(), failsWith{log, spent}), spent)
+	}
+}

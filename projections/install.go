@@ -141,6 +141,9 @@ func (i *installer) checkTarget(ctx context.Context, running Finding) (done bool
 
 // isRefusal tells a refusal from a failure that another attempt may get past.
 func isRefusal(err error) bool {
-	refusals := []error{eventlog.ErrDenied, eventlog.ErrCredentials, eventlog.ErrNoProjections, eventlog.ErrUnavailable, eventlog.ErrTombstoned}
+	refusals := []error{
+		eventlog.ErrDenied, eventlog.ErrTombstoned, eventlog.ErrNoProjections,
+		eventlog.ErrUnavailable, eventlog.ErrCredentials, eventlog.ErrCertificate,
+	}
 	return slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) })
 }

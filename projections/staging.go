@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 )
@@ -128,7 +127,7 @@ func (s Staging) refuseRivals(ctx context.Context, log eventlog.Log) error {
 		return err
 	}
 	for _, projection := range listed {
-		if projection.Name == definition.Name || !strings.HasPrefix(projection.Name, ledgerPrefix) {
+		if projection.Name == definition.Name || StagingOwner(projection.Name) == "" {
 			continue
 		}
 		if definition.IsVersion(projection.Name) {

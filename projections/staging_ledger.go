@@ -95,8 +95,7 @@ func readLedger(ctx context.Context, log eventlog.Reader, ledger string) ([]ledg
 
 // recordedTarget is the stream that a staging junction emits to, or empty if its ledger does not say.
 func recordedTarget(ctx context.Context, log eventlog.Reader, projection string) (string, error) {
-	ledger := projection[:len(projection)-len("-")-hashLength]
-	entries, err := readLedger(ctx, log, ledger)
+	entries, err := readLedger(ctx, log, Ledger(StagingOwner(projection)))
 	if err != nil || len(entries) == 0 {
 		return "", err
 	}
