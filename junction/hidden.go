@@ -20,7 +20,7 @@ func hidden(record eventlog.Record) bool {
 
 var jsonString = regexp.MustCompile(`"[^"\\]*(?:\\.[^"\\]*)*"?`)
 
-// isCutShort reports an object that is never closed, as the function of this name in projections/metadata.js does.
+// isCutShort reports an object that is never closed, as the function of this name in projections/common.js does.
 func isCutShort(metadata []byte) bool {
 	text := bytes.Trim(metadata, " \t\r\n\x00"+byteOrderMark)
 	if !bytes.HasPrefix(text, []byte("{")) || valid(text) {

@@ -33,14 +33,12 @@ var MAX_CORRELATION_ID = 1024;
 var MAX_MISSED = 32;
 var STREAMS_PER_GENERATION = 32768;
 var MAX_CACHED_STREAMS = 4096;
-var TRACE_FIELDS = ["traceparent", "tracestate", "$traceId", "$spanId"];
 
 var hasOwn = Object.prototype.hasOwnProperty;
 
 var OBJECT_START = /^\ufeff?[ \t\r\n]*\{/;
 var STRING_OR_NUMBER = /"([^"\\]*(?:\\.[^"\\]*)*)"|(-?\d[\d.eE+-]*)/g;
 var BEFORE_VALUE = /[,[{]/g;
-var NOT_ASCII = /[^\x00-\x7f]/;
 // The next two may also match inside a string, which only costs time.
 // What the server's parser accepts though it is no JSON: [1,] and 1. and -01 and a NUL.
 // It finds the end of one and looks back from there, since an attempt at each quote and comma is slow.
@@ -77,7 +75,7 @@ fromAll().when({
     if (!stream.routed) return;
     noteRevision(event);
     var body = describe(event, stream);
-    // metadata.js says why nothing may be emitted for such an event.
+    // common.js says why nothing may be emitted for such an event.
     if (event.metadataRaw && event.isJson && isCutShort(event.metadataRaw)) {
       if (body !== null) noteMissed(event.streamId, event.sequenceNumber, event.sequenceNumber, true);
       return;
@@ -376,15 +374,4 @@ function carried(text) {
   spend(text.length);
   if (!isWhole(text)) giveUp();
   return text;
-}
-
-// Bytes that were not UTF-8 have become U+FFFD, and half a surrogate pair cannot be encoded.
-function isWhole(text) {
-  if (!NOT_ASCII.test(text)) return true;
-  try {
-    encodeURIComponent(text);
-    return !text.includes("\ufffd");
-  } catch (error) {
-    return false;
-  }
 }

@@ -16,8 +16,8 @@ import (
 //go:embed junction.js
 var junctionScript string
 
-//go:embed metadata.js
-var metadataScript string
+//go:embed common.js
+var commonScript string
 
 // Definition is a projection that can be installed.
 type Definition struct {
@@ -48,7 +48,7 @@ func FleetJunction(flow string, routes json.RawMessage) Definition {
 const strictMode = `"use strict";`
 
 func junction(before, after string, routes json.RawMessage) Definition {
-	script := fmt.Sprintf("var routes = %s;\n\n%s", routes, junctionScript+metadataScript)
+	script := fmt.Sprintf("var routes = %s;\n\n%s", routes, junctionScript+commonScript)
 	version := hash(script)
 	family := before + "junction" + after
 	target := before + "input" + after + version

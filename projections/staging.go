@@ -59,7 +59,7 @@ type revisions struct{ outputs, requests uint64 }
 // definition leaves from out of the hash, since the same settings must find the same projection later.
 func (s Staging) definition(from revisions) Definition {
 	script := fmt.Sprintf("var sources = {outputs: %s, outputType: %s, requests: %s};\nvar target = %s;\n\n%s",
-		quote(s.Outputs), quote(s.OutputType), quote(s.Requests), quote(s.Target), stagingScript+metadataScript)
+		quote(s.Outputs), quote(s.OutputType), quote(s.Requests), quote(s.Target), stagingScript+commonScript)
 	family := s.ledger() + "-"
 	return Definition{
 		Name:   family + hash(script),

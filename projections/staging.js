@@ -15,14 +15,13 @@ var MAX_LONG_NUMBERS = 1000;
 var MAX_NUMBER_LENGTH = 400;
 // The most events that wait at once. Together they may be as long as one body.
 var MAX_WAITING = 100;
-var TRACE_KEYS = ["traceparent", "tracestate", "$traceId", "$spanId"];
 
 // What the server's parser accepts outside a string though it is no JSON: [1,] and 1. and -01.
 var NOT_JSON = /,\s*[\]}]|[:,[]\s*-0\d|\d\.\D/;
 // A double holds any number of up to 15 digits and a small exponent. These are the others.
 var LONG_NUMBER = /\d[\d.]{15,}(?:[eE][+-]?\d+)?|\d[\d.]*[eE][+-]?\d{3,}/g;
 
-// Nothing may be emitted for an event whose metadata is cut short: see metadata.js.
+// Nothing may be emitted for an event whose metadata is cut short: see common.js.
 // It waits here, and is passed on with the next event of any stream. The state may
 // not change for it either, so a restart can forget it. The next Package then says so.
 var waiting = [];
@@ -75,7 +74,7 @@ function passOn(state, event) {
 function stage(raw) {
   // The memory is of no use here, and may make an output too long to parse.
   var last = parseObject(raw.replace(/"memory":"[^"\\]*"/, '"memory":""'), MAX_BODY).lastStaged;
-  if (!last || !isIntactString(last.stream) || !Number.isSafeInteger(last.revision) || last.revision < 0) {
+  if (!last || !isWholeString(last.stream) || !Number.isSafeInteger(last.revision) || last.revision < 0) {
     return { tag: "Stage" };
   }
   return { tag: "Stage", lastStaged: { stream: last.stream, revision: last.revision } };
@@ -92,9 +91,9 @@ function pack(raw) {
 function traceOf(event) {
   var metadata = parseObject(event.metadataRaw || "", MAX_METADATA);
   var trace = {};
-  for (var i = 0; i < TRACE_KEYS.length; i++) {
-    var value = metadata[TRACE_KEYS[i]];
-    if (isIntactString(value)) trace[TRACE_KEYS[i]] = value;
+  for (var i = 0; i < TRACE_FIELDS.length; i++) {
+    var value = metadata[TRACE_FIELDS[i]];
+    if (isWholeString(value)) trace[TRACE_FIELDS[i]] = value;
   }
   return trace;
 }
@@ -111,15 +110,8 @@ function parseObject(text, maxLength) {
   }
 }
 
-// Bytes that were not UTF-8 have become U+FFFD, and half a surrogate pair cannot be emitted.
-function isIntactString(value) {
-  if (typeof value !== "string" || value.includes("\ufffd")) return false;
-  try {
-    encodeURIComponent(value);
-    return true;
-  } catch (halfAPair) {
-    return false;
-  }
+function isWholeString(value) {
+  return typeof value === "string" && isWhole(value);
 }
 
 function survivesParsing(raw) {
