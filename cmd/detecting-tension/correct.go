@@ -49,15 +49,11 @@ func (c correctCommand) Run(ctx context.Context, app *app) error {
 		return err
 	}
 	return app.administer(ctx, func(log eventlog.Log) error {
-		nodes, err := c.nodes(ctx, app, log)
+		nodes, leftOut, err := c.choose(ctx, app, log)
 		if err != nil {
 			return err
 		}
-		nodes, beyondCorrection, err := c.sortOut(ctx, app, log, nodes)
-		if err != nil {
-			return err
-		}
-		for _, refusal := range beyondCorrection {
+		for _, refusal := range leftOut {
 			app.report(refusal)
 		}
 		store := newRedialer(ctx, log, app.settings.Store.Dial)
@@ -68,7 +64,7 @@ func (c correctCommand) Run(ctx context.Context, app *app) error {
 		if !c.readsCheckpoints(app) {
 			warnOfUnknown(ctx, app, log, nodes)
 		}
-		if len(beyondCorrection) > 0 {
+		if len(leftOut) > 0 {
 			return errFinding
 		}
 		return nil
@@ -90,15 +86,26 @@ func (c correctCommand) refuseWrongCall(app *app) error {
 	if err := (input.Correction{Reason: c.Reason}).Validate(); err != nil {
 		return wrongCallError{err}
 	}
+	return c.refuseWrongNodes(app)
+}
+
+func (c correctCommand) refuseWrongNodes(app *app) error {
+	fleet := app.settings.Fleet()
+	if c.Parked && fleet.IsSingle() {
+		return wrongCallf("--parked chooses among a fleet's nodes: give the fleet's settings, or leave it out")
+	}
+	if !fleet.AllNodes && len(fleet.Named()) == 0 {
+		return wrongCallf("shard %s holds none of these nodes", fleet.Shard)
+	}
 	// In a fleet's container the variables name every node, so a forgotten --node would overwrite every count.
-	isMeant := app.settings.IsFlag("node") || app.settings.IsFlag("all-nodes") || c.Parked || c.Yes
-	if !app.settings.Fleet().IsSingle() && !isMeant {
+	isMeant := app.settings.IsFlag("node") || fleet.AllNodes && app.settings.IsFlag("all-nodes") || c.Parked || c.Yes
+	if !fleet.IsSingle() && !isMeant {
 		return wrongCallf("the settings give a whole fleet: choose with --node or --parked, or add --yes to correct every node")
 	}
 	return nil
 }
 
-// outcome is what became of one node's correction. Both fields are empty if it was not tried.
+// outcome is what became of one node's correction. done says it in words, and counts only if err is nil.
 type outcome struct {
 	done string
 	err  error
@@ -115,7 +122,7 @@ func (c correctCommand) correctAll(ctx context.Context, app *app, store eventlog
 	for i, node := range nodes {
 		group.Go(func() error {
 			if givenUp.Load() {
-				outcomes[i].err = fmt.Errorf("node %q was not corrected", node)
+				outcomes[i].err = errors.New("it was not tried, after another node's failure")
 				return nil
 			}
 			done, err := c.correct(ctx, app, store, node)
@@ -131,7 +138,7 @@ func (c correctCommand) correctAll(ctx context.Context, app *app, store eventlog
 	failed := 0
 	for i, outcome := range outcomes {
 		if outcome.err != nil {
-			app.report(c.withRemedy(outcome.err, nodes[i]))
+			app.report(c.explainFailure(outcome.err, nodes[i]))
 			failed++
 			continue
 		}
@@ -180,9 +187,10 @@ func (c correctCommand) proposals() (kind input.Kind, count int) {
 	return input.LocalProposalAccepted, *c.Released
 }
 
-func (c correctCommand) withRemedy(err error, node string) error {
+// explainFailure says whether the node may have been corrected after all, and what to do then.
+func (c correctCommand) explainFailure(err error, node string) error {
 	if !errors.Is(err, junction.ErrOutcomeUnknown) {
-		return err
+		return fmt.Errorf("node %q was not corrected: %w", node, err)
 	}
 	remedy := "do not repeat it, or it may count twice: ask the producer how many proposals are in transit, and give that with --in-transit"
 	if c.InTransit != nil {

@@ -21,27 +21,28 @@ func (c correctCommand) readsCheckpoints(app *app) bool {
 	return c.Parked || app.settings.Fleet().AllNodes
 }
 
-// nodes lists the ones to correct.
-func (c correctCommand) nodes(ctx context.Context, app *app, log eventlog.Log) ([]string, error) {
+// choose lists the nodes to correct, and says why any that were asked for are left out.
+func (c correctCommand) choose(ctx context.Context, app *app, log eventlog.Log) (nodes []string, leftOut []error, err error) {
 	fleet := app.settings.Fleet()
-	if c.Parked && fleet.IsSingle() {
-		return nil, wrongCallf("--parked chooses among a fleet's nodes: give the fleet's settings, or leave it out")
-	}
 	if !c.readsCheckpoints(app) {
-		nodes := fleet.Named()
-		if len(nodes) == 0 {
-			return nil, wrongCallf("shard %s holds none of these nodes", fleet.Shard)
-		}
-		return nodes, nil
+		return fleet.Named(), nil, nil
 	}
-
 	checkpoints, err := fleet.ReadCheckpoints(ctx, log)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	nodes, err = c.nodesIn(checkpoints, fleet.CheckpointStream())
+	if err != nil || !c.Parked {
+		return nodes, nil, err
+	}
+	return correctableOf(ctx, log, fleet, checkpoints, nodes)
+}
+
+// nodesIn lists the nodes that a fleet serves or, with --parked, those that it has parked.
+func (c correctCommand) nodesIn(checkpoints pipe.Checkpoints, stream string) ([]string, error) {
 	if len(checkpoints) == 0 {
 		return nil, eventlog.Problemf("give the fleet's own --output-stream, --shard and nodes, and an account that may read that stream; or name the nodes with --node",
-			"no checkpoint of this fleet can be read in %q", fleet.CheckpointStream())
+			"no checkpoint of this fleet can be read in %q", stream)
 	}
 	var nodes []string
 	for node, ofNode := range checkpoints {
@@ -52,28 +53,19 @@ func (c correctCommand) nodes(ctx context.Context, app *app, log eventlog.Log) (
 	}
 	if len(nodes) == 0 {
 		return nil, eventlog.Problemf("a checkpoint may be some time behind: look at `detecting-tension status`, and name the nodes with --node",
-			"the last checkpoint in %q has no such node, so nothing was corrected", fleet.CheckpointStream())
+			"the last checkpoint in %q has no such node, so nothing was corrected", stream)
 	}
 	slices.Sort(nodes)
 	return nodes, nil
 }
 
-// sortOut takes out of the parked nodes those that would stay parked, such as for a
+// correctableOf takes out of the parked nodes those that would stay parked, such as for a
 // tombstoned output stream. Their counts may be right, and a correction would overwrite them.
-func (c correctCommand) sortOut(ctx context.Context, app *app, log eventlog.Log, nodes []string) (correctable []string, leftOut []error, err error) {
-	if !c.Parked {
-		return nodes, nil, nil
-	}
-	fleet := app.settings.Fleet()
+func correctableOf(ctx context.Context, log eventlog.Log, fleet pipe.Fleet, checkpoints pipe.Checkpoints, nodes []string) (correctable []string, leftOut []error, err error) {
 	starts, err := pipe.ReadStarts(ctx, log)
 	if err != nil {
 		return nil, nil, err
 	}
-	checkpoints, err := fleet.ReadCheckpoints(ctx, log)
-	if err != nil {
-		return nil, nil, err
-	}
-
 	refusals := make([]error, len(nodes))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCorrections)
