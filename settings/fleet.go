@@ -28,8 +28,8 @@ type members struct {
 	isFleet bool
 }
 
-// single is the id of a single node, or else the placeholder.
-func (m members) single() string {
+// idInNames is what stands for {node} in the names of streams: a single node's id, or else the placeholder itself.
+func (m members) idInNames() string {
 	if m.isFleet || len(m.nodes) == 0 {
 		return placeholder
 	}

@@ -27,7 +27,7 @@ func (l *loader) flow(m members) pipe.Flow {
 	if m.isFleet {
 		flow.Routes, err = junction.NewFleetTable(routes)
 	} else {
-		flow.Routes, err = junction.NewTable(m.single(), routes)
+		flow.Routes, err = junction.NewTable(m.idInNames(), routes)
 	}
 	if err != nil {
 		l.fault("node", "%v", err)
@@ -42,7 +42,7 @@ func (l *loader) flow(m members) pipe.Flow {
 func (l *loader) outputStream(m members) string {
 	const key = "output-stream"
 	text := l.text(key)
-	stream := junction.ForNode(text, m.single())
+	stream := junction.ForNode(text, m.idInNames())
 	l.refuseSystemName(key, stream)
 	if strings.HasSuffix(text, "*") {
 		l.fault(key, "%q is a prefix: name one stream", text)

@@ -98,7 +98,7 @@ func (l *loader) usableRoute(route sourcedRoute, m members) bool {
 		err = route.ValidateForFleet()
 	}
 	if err == nil {
-		err = junction.ValidateStream(junction.ForNode(route.Stream, m.single()))
+		err = junction.ValidateStream(junction.ForNode(route.Stream, m.idInNames()))
 	}
 	if err == nil {
 		return true

@@ -48,7 +48,7 @@ func (c correctCommand) Run(ctx context.Context, app *app) error {
 	if err := c.refuseWrongCall(app); err != nil {
 		return err
 	}
-	return app.administer(ctx, func(log eventlog.Log) error {
+	return app.withStore(ctx, func(log eventlog.Log) error {
 		nodes, leftOut, err := c.choose(ctx, app, log)
 		if err != nil {
 			return err

@@ -7,13 +7,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/internal/audit/explain"
 	"github.com/detecting-tension/detecting-tension/pipe"
 	"github.com/detecting-tension/detecting-tension/settings"
 )
 
-// slowExplanation is how long explain may take before it says why.
-const slowExplanation = time.Second
+const (
+	// slowExplanation is how long explain may take before it prints stillReading.
+	slowExplanation = time.Second
+	stillReading    = "Still reading. If no output or checkpoint lies near that moment, the log must be read from an earlier one. A misspelt node has none at all."
+)
 
 type explainCommand struct {
 	ID     string `arg:"" optional:"" name:"node-id" help:"Which node, if the settings are a fleet's."`
@@ -55,25 +59,19 @@ func (c explainCommand) Run(ctx context.Context, app *app) error {
 	if !span.From.Time.IsZero() {
 		options.Zone = span.From.Time.Location()
 	}
-	log, err := app.settings.Store.Dial(ctx)
-	if err != nil {
+	return app.withStore(ctx, func(log eventlog.Log) error {
+		slow := time.AfterFunc(slowExplanation, func() { fmt.Fprintln(app.stderr, stillReading) })
+		explanation, err := explain.Explain(ctx, log, fleet, node, span, options)
+		slow.Stop()
+		if err != nil {
+			return err
+		}
+		if c.JSON {
+			return json.NewEncoder(app.stdout).Encode(explanation)
+		}
+		_, err = fmt.Fprint(app.stdout, explanation)
 		return err
-	}
-	defer log.Close()
-
-	slow := time.AfterFunc(slowExplanation, func() {
-		fmt.Fprintln(app.stderr, "Still reading. If no output or checkpoint lies near that moment, the log must be read from an earlier one. A misspelt node has none at all.")
 	})
-	explanation, err := explain.Explain(ctx, log, fleet, node, span, options)
-	slow.Stop()
-	if err != nil {
-		return err
-	}
-	if c.JSON {
-		return json.NewEncoder(app.stdout).Encode(explanation)
-	}
-	_, err = fmt.Fprint(app.stdout, explanation)
-	return err
 }
 
 // node returns the one that is asked about.

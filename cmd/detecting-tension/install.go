@@ -42,7 +42,7 @@ func (c installCommand) Run(ctx context.Context, app *app) error {
 	if err := c.Staging.refuseUnused(); err != nil {
 		return err
 	}
-	return app.administer(ctx, func(log eventlog.Log) error { return c.install(ctx, app, log) })
+	return app.withStore(ctx, func(log eventlog.Log) error { return c.install(ctx, app, log) })
 }
 
 func (c installCommand) install(ctx context.Context, app *app, log eventlog.Log) error {

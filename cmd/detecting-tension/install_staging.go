@@ -33,7 +33,7 @@ func (f stagingFlags) install(ctx context.Context, app *app) error {
 	if err != nil {
 		return err
 	}
-	return app.administer(ctx, func(log eventlog.Log) error {
+	return app.withStore(ctx, func(log eventlog.Log) error {
 		for _, staging := range junctions {
 			bounded, cancel := context.WithTimeout(ctx, adminTimeout)
 			err := staging.Install(bounded, log)

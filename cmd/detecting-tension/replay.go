@@ -54,13 +54,14 @@ func (c replayCommand) Run(ctx context.Context, app *app) error {
 		return nil // The reader has all that it wants.
 	case err != nil && ctx.Err() != nil:
 		return fmt.Errorf("interrupted after %d events", summary.Events)
-	case err == nil:
-		fmt.Fprint(app.stderr, summary)
-		if slices.ContainsFunc(summary.Hints, survey.IsLikely) {
-			return errFinding
-		}
+	case err != nil:
+		return err
 	}
-	return err
+	fmt.Fprint(app.stderr, summary)
+	if slices.ContainsFunc(summary.Hints, survey.IsLikely) {
+		return errFinding
+	}
+	return nil
 }
 
 func replayStore(ctx context.Context, app *app, display *bar.Bar) (audit.Summary, error) {

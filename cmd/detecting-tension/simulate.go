@@ -97,7 +97,7 @@ func (c simulateCommand) compare(ctx context.Context, app *app) error {
 	fmt.Fprintf(app.stdout, "Proposals of %d, a block every %s, seed %d, %s a load.\n", c.Size, c.Block, c.Seed, duration)
 	for _, load := range loads {
 		// Each load has a new store, or its junctions would still be reading the earlier loads when it began.
-		err := app.withAnyStore(ctx, func(store esdb.Config) error {
+		err := app.withGivenOrThrowawayStore(ctx, func(store esdb.Config) error {
 			return compareLoad(ctx, app.stdout, simulate.Comparison{
 				Scenario: c.scenario(load),
 				Duration: duration,
@@ -117,8 +117,7 @@ func (c simulateCommand) compare(ctx context.Context, app *app) error {
 	return nil
 }
 
-// withAnyStore uses the store of the settings, or else a throwaway one.
-func (a *app) withAnyStore(ctx context.Context, use func(esdb.Config) error) error {
+func (a *app) withGivenOrThrowawayStore(ctx context.Context, use func(esdb.Config) error) error {
 	if a.settings.HasStore {
 		return use(a.settings.Store)
 	}

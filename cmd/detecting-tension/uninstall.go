@@ -40,7 +40,7 @@ func (c uninstallCommand) Run(ctx context.Context, app *app) error {
 	if c.Staging && app.settings.Fleet().AllNodes {
 		return errStagingOfAllNodes
 	}
-	return app.administer(ctx, func(log eventlog.Log) error {
+	return app.withStore(ctx, func(log eventlog.Log) error {
 		if c.Purge {
 			return c.purge(ctx, app, log)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/internal/audit"
 	"github.com/detecting-tension/detecting-tension/internal/audit/explain"
 	"github.com/detecting-tension/detecting-tension/pipe"
@@ -42,23 +43,19 @@ func (c verifyCommand) Run(ctx context.Context, app *app) error {
 	if err != nil {
 		return err
 	}
-	log, err := app.settings.Store.Dial(ctx)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-
-	display := app.progress("verifying")
-	result, err := audit.Verify(ctx, log, fleet, options, &display.Progress)
-	display.Stop()
-	if err != nil {
-		return c.brokenOff(ctx, app, result, err)
-	}
-	fmt.Fprint(app.stdout, result)
-	if !result.OK() {
-		return errFinding
-	}
-	return nil
+	return app.withStore(ctx, func(log eventlog.Log) error {
+		display := app.progress("verifying")
+		result, err := audit.Verify(ctx, log, fleet, options, &display.Progress)
+		display.Stop()
+		if err != nil {
+			return c.brokenOff(ctx, app, result, err)
+		}
+		fmt.Fprint(app.stdout, result)
+		if !result.OK() {
+			return errFinding
+		}
+		return nil
+	})
 }
 
 func (c verifyCommand) options(fleet pipe.Fleet) (audit.Options, error) {
