@@ -26,8 +26,8 @@ var (
 
 const (
 	limitName = "limit"
-	// bareAppends is how many appends the limit has under way at once.
-	bareAppends = 64
+	// bareAppends is how many appends the limit has under way at once: the most that the service has.
+	bareAppends = 512
 	// eventsPerAppend keeps the limit's appends below the server's size limit.
 	eventsPerAppend = 4000
 )
