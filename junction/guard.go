@@ -13,7 +13,7 @@ import (
 
 const (
 	// twinTimeout is the longest that an upstream event waits for the projection to emit its twin.
-	twinTimeout = 3 * time.Millisecond
+	twinTimeout = 2 * time.Millisecond
 	// twinBuffer is how many of the input stream's events may wait for their upstream event.
 	twinBuffer = 64
 )
