@@ -112,8 +112,7 @@ func (t *tracker) NodeStatus(node string) (Status, bool) {
 	status.Totals.Pulled = t.status.Totals.Pulled
 	status.Totals.Restarts = t.status.Totals.Restarts
 	// With every node parked, the process's own cause names only one of them.
-	allAreRefused := t.inState[Parked] == len(t.nodes) && t.status.Explanation == explain(t.firstRefusal())
-	if (t.lifecycle.isPumping() || allAreRefused) && n.state() != Running {
+	if (t.lifecycle.isPumping() || t.lastEvent == allRefused) && n.state() != Running {
 		status.State = n.state()
 		status.Explanation = explain(n.refusal)
 		status.LagSeconds = nil
@@ -156,7 +155,7 @@ func (t *tracker) snapshot() Status {
 	status.Checks = t.board.Results()
 	status.Fleet = &Fleet{AllNodes: t.fleet.AllNodes, Shard: t.fleet.Shard.String(), Nodes: len(t.nodes)}
 	status.Counted = t.lifecycle.isPumping()
-	notices := t.notices.list()
+	notices := t.notices.all()
 	for id, n := range t.nodes {
 		status.add(n)
 		if kind := n.noticeKind(); kind != "" {
@@ -176,7 +175,7 @@ func (t *tracker) statusOf(n *nodeRecord) Status {
 	status.Count = n.count
 	status.LastTensed = n.lastTensed
 
-	notices := slices.DeleteFunc(t.notices.list(), func(notice Notice) bool { return notice.Node != "" && notice.Node != status.Node })
+	notices := append(t.notices.of(""), t.notices.of(status.Node)...)
 	// A refusal is the cause of the state, and no notice.
 	if kind := n.noticeKind(); kind != "" && kind != NoticeParked {
 		notices = append(notices, Notice{Kind: kind, Node: status.Node})

@@ -40,8 +40,9 @@ const (
 
 var expiringKinds = []pipe.NoticeKind{NoticeUnreadable, pipe.NoticeStray, pipe.NoticeFallback, pipe.NoticeTakeover}
 
-// noticeBoard holds the notices that do not follow from a node's status.
-type noticeBoard map[noticeKey]posted
+// noticeBoard holds the notices that do not follow from a node's status. They are kept
+// by node, so that one node's status costs the same in a fleet of any size.
+type noticeBoard map[string]map[noticeKey]posted
 
 type noticeKey struct {
 	kind pipe.NoticeKind
@@ -58,24 +59,38 @@ type posted struct {
 // post puts a notice up, or takes it down if problem is nil. It reports whether the notice says something new.
 func (b noticeBoard) post(key noticeKey, problem error) (isNew bool) {
 	if problem == nil {
-		delete(b, key)
+		delete(b[key.node], key)
 		return false
 	}
+	if b[key.node] == nil {
+		b[key.node] = map[noticeKey]posted{}
+	}
 	explanation := explain(problem)
-	isNew = b[key].Explanation != explanation
-	b[key] = posted{Explanation: explanation, at: time.Now()}
+	isNew = b[key.node][key].Explanation != explanation
+	b[key.node][key] = posted{Explanation: explanation, at: time.Now()}
 	return isNew
 }
 
-// list drops the notices that have expired, and returns the others.
-func (b noticeBoard) list() []Notice {
+// of returns the notices about a node, or about the whole process if node is empty. It drops those that have expired.
+func (b noticeBoard) of(node string) []Notice {
 	var notices []Notice
-	for key, notice := range b {
+	for key, notice := range b[node] {
 		if slices.Contains(expiringKinds, key.kind) && time.Since(notice.at) > NoticeLifetime {
-			delete(b, key)
+			delete(b[node], key)
 			continue
 		}
-		notices = append(notices, Notice{Kind: key.kind, Node: key.node, Explanation: notice.Explanation})
+		notices = append(notices, Notice{Kind: key.kind, Node: node, Explanation: notice.Explanation})
+	}
+	if len(notices) == 0 {
+		delete(b, node)
+	}
+	return notices
+}
+
+func (b noticeBoard) all() []Notice {
+	var notices []Notice
+	for node := range b {
+		notices = append(notices, b.of(node)...)
 	}
 	return notices
 }

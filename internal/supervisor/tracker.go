@@ -35,6 +35,8 @@ type tracker struct {
 
 	mu        sync.Mutex
 	lifecycle lifecycle
+	// lastEvent gave the status its state and its explanation.
+	lastEvent event
 	// status holds what is the same for every node.
 	status  Status
 	nodes   map[string]*nodeRecord
@@ -100,7 +102,7 @@ func (t *tracker) fire(e event, why error) {
 		t.status.LagSeconds = nil
 		t.status.Source.ProjectionStatus = ""
 	}
-	t.announce(why)
+	t.announce(e, why)
 }
 
 // connected begins a connection, before the pipe reports on it.
@@ -169,7 +171,7 @@ func (t *tracker) settle() {
 	} else if t.status.State == Checking {
 		t.board.Record(checkOutput, nil)
 	}
-	t.announce(why)
+	t.announce(next, why)
 }
 
 func (t *tracker) firstRefusal() error {
@@ -186,7 +188,8 @@ func (t *tracker) firstRefusal() error {
 }
 
 // announce logs the state in one line and tells the watchers, if there is something new to say.
-func (t *tracker) announce(why error) {
+func (t *tracker) announce(fired event, why error) {
+	t.lastEvent = fired
 	state := t.lifecycle.shown()
 	explanation := explain(why)
 	if state == t.status.State && explanation == t.status.Explanation {
