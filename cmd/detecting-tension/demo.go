@@ -54,7 +54,7 @@ This service sees that moment and appends Tensed, and staging cuts whatever it h
 
 `
 
-const demoTroubles = `  %s is stuck: one of its proposals was lost.
+const demoTroubles = `  %s has lost a proposal, so it is stuck unless --lost-after writes that off.
   %s is parked: its output stream is tombstoned.
 `
 
