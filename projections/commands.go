@@ -3,7 +3,6 @@ package projections
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
@@ -21,14 +20,7 @@ func (l *lease) command(ctx context.Context, command eventlog.Command) error {
 	if err := l.renew(ctx); err != nil {
 		return err
 	}
-	return l.send(ctx, command)
-}
-
-func (l *lease) send(ctx context.Context, command eventlog.Command) error {
-	if err := l.store.CommandProjection(ctx, l.projection, command); err != nil {
-		return fmt.Errorf("%s %q: %w", command, l.projection, err)
-	}
-	return nil
+	return l.store.CommandProjection(ctx, l.projection, command)
 }
 
 // stop returns once the projection is at rest, or gone.
@@ -71,7 +63,7 @@ func (l *lease) bringToRest(ctx context.Context, stopping eventlog.Command) erro
 	}
 	if finding.stoppable() {
 		// The command fails if someone else's follows it, which may stop the projection just as well.
-		if err := l.send(ctx, stopping); isRefusal(err) {
+		if err := l.store.CommandProjection(ctx, l.projection, stopping); isRefusal(err) {
 			return err
 		}
 	}
