@@ -93,6 +93,8 @@ func TestFaults(t *testing.T) {
 		{call{file: "node: a\nnode: b"}, "node (t.yaml:2): is already set at t.yaml:1"},
 		{call{file: "output-stream: {node}"}, "output-stream (t.yaml:1): must be one value: put it in quotes"},
 		{call{file: "token: !hunter2"}, "token (t.yaml:1): must be one value"},
+		{call{file: "staging-stream:\n  a\n  b"}, `staging-stream (t.yaml:2): is read as the one name "a b": put "- " before each`},
+		{call{file: "staging-stream:\n  -a\n  -b"}, `staging-stream (t.yaml:2): is read as the one name "-a -b"`},
 		{call{file: "staging-stream: []"}, "staging-stream (t.yaml:1): must be a list of 1 to 1000 items"},
 		{call{file: "routes: &r [*r]"}, "routes[1] (t.yaml:1): must be pairs"},
 

@@ -90,12 +90,17 @@ func (f *file) readSettings(root *yaml.Node) {
 			f.loader.extraRoutes = f.readRoutes(field)
 		default:
 			key := f.loader.use.key(field.name)
-			f.loader.offer(key, f.values(key, field.value))
+			f.loader.offer(key, f.values(key, field))
 		}
 	}
 }
 
-func (f *file) values(key Key, node *yaml.Node) []value {
+func (f *file) values(key Key, field field) []value {
+	node := field.value
+	if key.Repeats && field.looksLikeList() {
+		f.loader.faultAt(key.Name, f.at(node), `is read as the one name %q: put "- " before each item of a list, or quotes around one name`, node.Value)
+		return nil
+	}
 	items := []*yaml.Node{node}
 	if node.Kind == yaml.SequenceNode && key.Name == "node" {
 		items = f.list(key.Name, node, pipe.MaxNodes)
@@ -157,7 +162,15 @@ func (f *file) readRoute(key string, node *yaml.Node) sourcedRoute {
 
 type field struct {
 	name, source string
-	value        *yaml.Node
+	// line is the name's.
+	line  int
+	value *yaml.Node
+}
+
+// looksLikeList reports names on the lines below a key, with no dash and space before each. YAML joins them into one.
+func (f field) looksLikeList() bool {
+	isPlainScalar := f.value.Kind == yaml.ScalarNode && f.value.Style == 0
+	return isPlainScalar && f.value.Line > f.line && strings.Contains(f.value.Value, " ")
 }
 
 // isUnset reports an empty value, as a template leaves one. An empty list of nodes,
@@ -192,7 +205,7 @@ func (f *file) mapping(key, prefix string, node *yaml.Node, known []string) []fi
 		case earlier >= 0:
 			f.loader.faultAt(prefix+name, source, "is already set at %s", fields[earlier].source)
 		case known == nil || slices.Contains(known, name):
-			fields = append(fields, field{name, source, resolve(pair[1])})
+			fields = append(fields, field{name: name, source: source, line: pair[0].Line, value: resolve(pair[1])})
 		default:
 			f.refuseUnknown(prefix, name, source, known)
 		}
