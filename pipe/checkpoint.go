@@ -41,7 +41,8 @@ type Checkpoint struct {
 	AssumesEmpty bool `json:"unverified,omitempty"`
 	// Dormant is a node that has been counted for, but has not begun.
 	Dormant bool `json:"dormant,omitempty"`
-	// Parked is a node that was refused, and Recovering one that had no machine for another reason.
+	// Parked is a node that was refused for a fault. Recovering is one that had no machine
+	// for another reason, such as that another version writes its stream.
 	Parked     bool `json:"parked,omitempty"`
 	Recovering bool `json:"recovering,omitempty"`
 

@@ -50,9 +50,9 @@ func (r *Run) retryParked() {
 	r.parked = nil
 }
 
-// setRefusal also has a fleet save that the node is refused, or is so no longer: `correct --parked` goes by that.
+// setRefusal also has a fleet save that the node has a fault, or has none any more: `correct --parked` goes by that.
 func (r *Run) setRefusal(n *node, refusal error) {
-	if (n.refusal == nil) != (refusal == nil) && !r.fleet.IsSingle() {
+	if isFault(n.refusal) != isFault(refusal) && !r.fleet.IsSingle() {
 		r.unsaved.isDirty = true
 	}
 	n.refusal = refusal

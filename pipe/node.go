@@ -84,8 +84,8 @@ func (n *node) keep(stored []Checkpoint) {
 func (n *node) checkpoint() Checkpoint {
 	if n.machine == nil {
 		saved := n.saved
-		saved.Parked = n.refusal != nil
-		saved.Recovering = n.refusal == nil
+		saved.Parked = isFault(n.refusal)
+		saved.Recovering = !saved.Parked
 		return saved
 	}
 	if n.isFollowing() {

@@ -21,3 +21,13 @@ func TestAnIdleNodeDoesNotGoOnFromAnOutputBeforePullsThatItWasSpared(t *testing.
 	tail := output.Tail{Next: 1, Last: &output.Recorded{Tensed: others}}
 	assert.ErrorIs(t, idle.advance(Result{Tail: &tail}), ErrStale)
 }
+
+func TestOnlyANodeWithAFaultIsSavedAsParked(t *testing.T) {
+	stream := testFlow("rule=pull").Output()
+	faulty := (&node{stream: stream, refusal: unaccounted(stream)}).checkpoint()
+	assert.True(t, faulty.Parked)
+
+	standby := (&node{stream: stream, refusal: replaced(&ReplacedError{Stream: stream})}).checkpoint()
+	assert.False(t, standby.Parked)
+	assert.True(t, standby.Recovering, "a start must not go on from it without a look at the stream")
+}

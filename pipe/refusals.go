@@ -38,6 +38,13 @@ func (e *ReplacedError) Error() string {
 	return fmt.Sprintf("this process has been replaced: %q is now written under fingerprint %s, not %s", e.Stream.Name, e.Rival, e.Stream.Fingerprint)
 }
 
+// isFault is true of every refusal but that of a version which stands by. In a rollout
+// the old version does so for every node, and no count is any the worse.
+func isFault(refusal error) bool {
+	_, standsBy := errors.AsType[*ReplacedError](refusal)
+	return refusal != nil && !standsBy
+}
+
 func replaced(rival *ReplacedError) error {
 	return &eventlog.Problem{Cause: rival, Remedy: "stop it, or leave it standing by: it takes the stream back if the other version stops"}
 }
