@@ -42,6 +42,9 @@ type attempt struct {
 	findings findings
 	// retriesLoss is set if the loss is due to be put to the test.
 	retriesLoss bool
+	// needsRescue is set if other fleets are due to be asked, and rescues are what they hold.
+	needsRescue bool
+	rescues     []Checkpoint
 
 	saved   Saved
 	machine *Machine
@@ -66,6 +69,9 @@ func (r *Run) beginRecovery() job {
 			checkpoints, err = r.fleet.ReadCheckpoints(ctx, r.log)
 		}
 		if err == nil {
+			err = r.loader.readRescues(ctx, attempts)
+		}
+		if err == nil {
 			err = r.loader.readAll(ctx, attempts, checkpoints)
 		}
 		if err == nil {
@@ -85,13 +91,16 @@ func (r *Run) takeAttempts() []*attempt {
 	var attempts []*attempt
 	for _, n := range r.recovering {
 		flow, _ := r.fleet.NodeFlow(n.stream.Node) // The node was made from it.
+		retriesLoss := n.refusal != nil && time.Now().After(n.findings.lossRetryAt)
+		meetsLoss := n.findings.loss != nil && !n.findings.loss.Beginning
 		attempts = append(attempts, &attempt{
 			node:        n,
 			flow:        flow,
 			standing:    n.standing,
 			own:         n.saved,
 			findings:    n.findings,
-			retriesLoss: n.refusal != nil && time.Now().After(n.findings.lossRetryAt),
+			retriesLoss: retriesLoss,
+			needsRescue: meetsLoss && (n.refusal == nil || retriesLoss),
 		})
 	}
 	r.recovering = nil
@@ -118,6 +127,10 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 		if !testsLoss && !testsOutputs {
 			r.setRefusal(n, nil)
 		}
+		// The count that the node had from the template has given way to its outputs', so it matters no more what that one lacked.
+		if a.own.AssumesEmpty && a.machine.last != nil {
+			r.notice(Notice{Kind: NoticeHistory, Node: n.stream.Node})
+		}
 		n.findings = findings{}
 		r.unsaved.isNew = r.unsaved.isNew || a.machine.isNew
 		r.attach(n, a.machine)
@@ -133,10 +146,24 @@ func (r *Run) noteFirstStart(n *node) {
 	}
 }
 
+func (l loader) readRescues(ctx context.Context, attempts []*attempt) error {
+	var stranded []Stranded
+	for _, a := range attempts {
+		if a.needsRescue {
+			stranded = append(stranded, Stranded{Flow: a.flow, Loss: *a.findings.loss})
+		}
+	}
+	rescues, err := l.starts.ReadRescues(ctx, l.log, l.fleet, stranded)
+	for _, a := range attempts {
+		a.rescues = rescues[a.flow.Routes.Node()]
+	}
+	return err
+}
+
 // readAll fills in what the store holds for each attempt.
 func (l loader) readAll(ctx context.Context, attempts []*attempt, checkpoints Checkpoints) error {
 	return eachAttempt(ctx, attempts, func(ctx context.Context, a *attempt) (err error) {
-		a.saved, err = l.read(ctx, a.flow, checkpoints[a.flow.Routes.Node()])
+		a.saved, err = l.read(ctx, a.flow, slices.Concat(checkpoints[a.flow.Routes.Node()], a.rescues))
 		a.saved.Loss = a.findings.loss
 		a.saved.Unaccounted = a.findings.unaccounted
 		if a.own.AssumesEmpty {

@@ -31,7 +31,7 @@ type Checkpoints map[string][]Checkpoint
 // recent ones. For several it is the newest whole snapshot of each recent version.
 func (f Fleet) ReadCheckpoints(ctx context.Context, log eventlog.Reader) (Checkpoints, error) {
 	if !f.IsSingle() {
-		return f.readSnapshots(ctx, log)
+		return readSnapshots(ctx, log, f.CheckpointStream(), f.Flow.OutputStream, f.Flow.Output().Fingerprint)
 	}
 	checkpoints, err := f.Flow.readCheckpoints(ctx, log)
 	return Checkpoints{f.Flow.Routes.Node(): checkpoints}, err
@@ -52,12 +52,15 @@ func (f Flow) readCheckpoints(ctx context.Context, log eventlog.Reader) ([]Check
 	return found, err
 }
 
-// readSnapshots reads back until it has this version's newest whole snapshot, and
-// that of each other version that has been heard of since.
-func (f Fleet) readSnapshots(ctx context.Context, log eventlog.Reader) (Checkpoints, error) {
+// readSnapshots reads back until it has the newest whole snapshot of the given
+// versions, and that of each other version that it hears of on the way.
+func readSnapshots(ctx context.Context, log eventlog.Reader, stream, outputStream string, versions ...output.Fingerprint) (Checkpoints, error) {
 	found := Checkpoints{}
 	// isWhole has an element for each version that is wanted.
-	isWhole := map[output.Fingerprint]bool{f.Flow.Output().Fingerprint: false}
+	isWhole := map[output.Fingerprint]bool{}
+	for _, version := range versions {
+		isWhole[version] = false
+	}
 	pagesRead := map[uuid.UUID]int{}
 	gathered := map[uuid.UUID][]Checkpoint{}
 	wanted := func(p page) bool { return !isWhole[p.Version] }
@@ -77,7 +80,7 @@ func (f Fleet) readSnapshots(ctx context.Context, log eventlog.Reader) (Checkpoi
 		}
 		return more
 	}
-	return found, readPages(ctx, log, f.CheckpointStream(), f.Flow.OutputStream, maxPagesRead, wanted, take)
+	return found, readPages(ctx, log, stream, outputStream, maxPagesRead, wanted, take)
 }
 
 // readPages gives take the wanted pages for an output stream, newest first, until it wants no more.

@@ -53,7 +53,7 @@ func (r *Run) retryParked() {
 // setRefusal also has a fleet save that the node has a fault, or has none any more: `correct --parked` goes by that.
 func (r *Run) setRefusal(n *node, refusal error) {
 	if isFault(n.refusal) != isFault(refusal) && !r.fleet.IsSingle() {
-		r.unsaved.isDirty = true
+		r.unsaved.hasNewFaults = true
 	}
 	n.refusal = refusal
 }

@@ -44,6 +44,7 @@ func (r *Run) load(ctx context.Context) error {
 			n := r.addNode(flow, false)
 			n.keep(checkpoints[id])
 			r.recovering = append(r.recovering, n)
+			r.unsaved.isNew = r.unsaved.isNew || !found && !r.fleet.IsSingle()
 		}
 	}
 	if r.fleet.AllNodes {

@@ -46,7 +46,7 @@ func isFault(refusal error) bool {
 }
 
 func replaced(rival *ReplacedError) error {
-	return &eventlog.Problem{Cause: rival, Remedy: "stop it, or leave it standing by: it takes the stream back if the other version stops"}
+	return &eventlog.Problem{Cause: rival, Remedy: "stop the version that you do not want; this one stands by, and takes the stream back if the other stops"}
 }
 
 // replacedAndBlind is for a process that cannot see upstream move, and so would never take the stream back.

@@ -28,10 +28,12 @@ type unsaved struct {
 	inputs, covered int
 	// unheard is set by any input since a page was last written, even a pull that changed no node.
 	unheard bool
-	// isDirty is any other reason for a snapshot.
-	isDirty bool
-	// isNew is set if a flow has no saved state at all. Without a checkpoint, a
-	// stray in its output stream would later be taken for another program's output.
+	// hasOldCheckpoint is a node that owed outputs at the last snapshot, and so gave an earlier checkpoint.
+	hasOldCheckpoint bool
+	// hasNewFaults is a node that has become parked, or is so no longer. An operator's `correct --parked` waits for that.
+	hasNewFaults bool
+	// isNew calls for a snapshot at once. If a flow has no saved state at all, a stray in its output stream would later
+	// be taken for another program's output. If a fleet has none of this version, the next to start would not know whom it replaces.
 	isNew bool
 
 	// The last snapshot had so many pages, and was of this position.
@@ -59,7 +61,7 @@ func (r *Run) furthest() (cursor junction.Cursor) {
 
 func (r *Run) hasUnsaved() bool {
 	u := &r.unsaved
-	return u.isDirty || len(r.lanes) > 0 && (u.inputs > 0 || u.isNew || r.furthest().Position.Commit > u.position.Commit+scanBytes)
+	return u.hasOldCheckpoint || u.hasNewFaults || len(r.lanes) > 0 && (u.inputs > 0 || u.isNew || r.furthest().Position.Commit > u.position.Commit+scanBytes)
 }
 
 func (r *Run) saveIfDue() {
@@ -69,7 +71,7 @@ func (r *Run) saveIfDue() {
 	}
 	pages := max(u.pages, 1+len(r.nodes)/nodesPerPage)
 	interval := checkpointInterval
-	if u.inputs-u.covered >= burstInputs*pages {
+	if u.hasNewFaults || u.inputs-u.covered >= burstInputs*pages {
 		interval = burstInterval
 	}
 	switch {
@@ -110,11 +112,11 @@ func (r *Run) saveSnapshot() {
 	pages := encodeSnapshot(blank, checkpoints)
 
 	u := &r.unsaved
-	// A node that owes outputs gave an earlier checkpoint, so another snapshot must follow.
-	u.isDirty = anyOwes
+	u.hasOldCheckpoint = anyOwes
 	u.inputs = 0
 	u.covered = 0
 	u.isNew = false
+	u.hasNewFaults = false
 	u.pages = len(pages)
 	u.position = blank.Cursor.Position
 	u.savedAt = time.Now()
@@ -132,6 +134,9 @@ func (r *Run) save(pages []eventlog.Event) {
 	needed := uint64(keptSnapshots * max(1, u.pages))
 	r.spawn(r.jobs, func(ctx context.Context) func() error {
 		revision, err := appendPages(ctx, r.log, stream, pages)
+		if err == nil && isFirst {
+			err = r.loader.list(ctx)
+		}
 		// Deleting the stream takes its $maxCount along, so look again now and then.
 		if err == nil && (isFirst || len(pages) > 1 || revision%keptSnapshots == 0) {
 			err = setMaxCount(ctx, r.log, stream, func(present uint64) uint64 { return max(present, needed) })

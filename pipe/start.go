@@ -14,7 +14,7 @@ import (
 	"github.com/detecting-tension/detecting-tension/output"
 )
 
-// StartsStream holds the start points of all flows in a store.
+// StartsStream holds the start points of all flows in a store, and lists its fleets.
 const StartsStream = "detecting_tension_starts"
 
 const (
@@ -72,6 +72,8 @@ type startBody struct {
 // each store one for the same flow, and the first decides.
 type Starts struct {
 	ofNode, ofAllNodes map[string]Start
+	// fleets are those that have been listed, oldest first.
+	fleets []listedFleet
 }
 
 // ReadStarts reads them. An account that may not do so finds none.
@@ -98,7 +100,11 @@ func (s Starts) byOutputStream(allNodes bool) map[string]Start {
 	return s.ofNode
 }
 
-func (s Starts) add(record eventlog.Record) {
+func (s *Starts) add(record eventlog.Record) {
+	if record.Type == fleetListedType {
+		s.addFleet(record)
+		return
+	}
 	var body startBody
 	if json.Unmarshal(record.Data, &body) != nil || body.Format != startFormat {
 		return
@@ -110,6 +116,14 @@ func (s Starts) add(record eventlog.Record) {
 	}
 	if record.Type == clearedType {
 		delete(starts, body.OutputStream)
+	}
+}
+
+func (s *Starts) addFleet(record eventlog.Record) {
+	var fleet listedFleet
+	isReadable := json.Unmarshal(record.Data, &fleet) == nil && fleet.Format == startFormat
+	if isReadable && !slices.Contains(s.fleets, fleet) {
+		s.fleets = append(s.fleets, fleet)
 	}
 }
 

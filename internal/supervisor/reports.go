@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
 	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/pipe"
@@ -90,6 +91,7 @@ func (t *tracker) countInputs(report *pipe.Report) {
 				t.post(noticeKey{kind: kind, node: folded.Node}, nil)
 			}
 		}
+		t.noticeIfShared(folded.Input)
 		if logsInputs {
 			t.logger.Debug("input", "node", folded.Node, "kind", folded.Input.Kind, "event", folded.Input.Origin.String(),
 				"keys", folded.Input.Keys, "repeats", folded.Repeats, "inTransit", folded.InTransit, "tensed", folded.Tensed)
@@ -104,6 +106,19 @@ func (t *tracker) countInputs(report *pipe.Report) {
 		}
 		t.post(noticeKey{kind: NoticeUnreadable, node: node}, unreadable(in))
 	}
+}
+
+// noticeIfShared tells of the first proposal that several nodes count, as the
+// default route of LocalProposalAccepted makes them do on a consensus stream that they share.
+func (t *tracker) noticeIfShared(in *input.Input) {
+	isProposal := in.Kind == input.LocalProposalStaged || in.Kind == input.LocalProposalAccepted
+	if !isProposal || in.Node != "" || len(t.nodes) < 2 || t.hasNoticedShared {
+		return
+	}
+	t.hasNoticedShared = true
+	t.post(noticeKey{kind: NoticeRoutes}, eventlog.Problemf(
+		"if it is one node's, write `routes` with {node} in that route's stream or in its where, and mend the other nodes' counts",
+		"%s names no node, so every node has counted it as %s", in.Origin, in.Kind))
 }
 
 func (t *Totals) addInput(folded *pipe.Folded) {

@@ -41,6 +41,8 @@ type tracker struct {
 	status  Status
 	nodes   map[string]*nodeRecord
 	notices noticeBoard
+	// hasNoticedShared is set by [tracker.noticeIfShared].
+	hasNoticedShared bool
 	// inState counts the nodes in each state, and nodesChangedState is set until the lifecycle has heard of that.
 	inState           map[State]int
 	nodesChangedState bool
