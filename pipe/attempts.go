@@ -124,7 +124,7 @@ func (r *Run) takeOutcomes(attempts []*attempt, began time.Time) {
 		// A refusal that is only being put to the test may well be found again, and stays on show.
 		testsLoss := a.findings.loss != nil && a.saved.Loss == nil
 		testsOutputs := a.findings.unaccounted && a.machine.toRecompute > 0
-		if !testsLoss && !testsOutputs {
+		if !testsLoss && !testsOutputs && !a.findings.appendRefused {
 			r.setRefusal(n, nil)
 		}
 		// The count that the node had from the template has given way to its outputs', so it matters no more what that one lacked.

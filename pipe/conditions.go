@@ -2,6 +2,7 @@ package pipe
 
 import (
 	"errors"
+	"time"
 
 	"github.com/detecting-tension/detecting-tension/junction"
 )
@@ -43,6 +44,16 @@ func (r *Run) park(n *node, refusal error) {
 		n.findings.unaccounted = true
 	}
 	r.touch(n)
+}
+
+// parkForAppend is for a node whose recovery will succeed, and so neither pauses the
+// next try nor finds the refusal. It would seem mended, and be parked anew, at every tick.
+func (r *Run) parkForAppend(n *node, refusal error) {
+	if len(r.parked) == 0 {
+		r.retryAt = time.Now().Add(retryInterval)
+	}
+	n.findings.appendRefused = true
+	r.park(n, refusal)
 }
 
 func (r *Run) retryParked() {

@@ -31,7 +31,7 @@ type lane struct {
 	// cursor is how far the nodes have been given their inputs.
 	cursor   junction.Cursor
 	caughtUp bool
-	// caughtUpAt is where the lane's backlog ended.
+	// caughtUpAt is where the lane's backlog ended, or that of a lane which it has taken in.
 	caughtUpAt eventlog.Position
 	// fromBeginning is a lane that started at the beginning of the log.
 	fromBeginning bool
@@ -270,6 +270,8 @@ func (r *Run) mergeLanes() {
 			if kept.cursor.Position.After(l.cursor.Position) {
 				closed, kept = kept, l
 			}
+			// The nodes that move have not caught up until they have written their own lane's backlog.
+			kept.caughtUpAt = later(kept.caughtUpAt, closed.caughtUpAt)
 			for _, n := range r.closeLane(closed) {
 				r.join(kept, n)
 			}

@@ -43,13 +43,15 @@ type node struct {
 	retainAt uint64
 }
 
-// findings are the faults that show only when upstream is read, so that a recovery must be told of them.
+// findings are the faults that show only when upstream is read or an output is appended, so that a recovery must be told of them.
 type findings struct {
 	// loss is [Saved.Loss], and lossRetryAt when it is next put to the test.
 	loss        *junction.Loss
 	lossRetryAt time.Time
 	// unaccounted is [Saved.Unaccounted].
 	unaccounted bool
+	// appendRefused keeps the refusal on show until an append is taken, or none is owed.
+	appendRefused bool
 }
 
 func (n *node) isFollowing() bool { return n.lane != nil }

@@ -38,6 +38,11 @@ func (e *ReplacedError) Error() string {
 	return fmt.Sprintf("this process has been replaced: %q is now written under fingerprint %s, not %s", e.Stream.Name, e.Rival, e.Stream.Fingerprint)
 }
 
+// mayShowOnlyInAppend reports a refusal that an append can meet although the recovery, which only reads, has not.
+func mayShowOnlyInAppend(refusal error) bool {
+	return errors.Is(refusal, eventlog.ErrDenied) || errors.Is(refusal, eventlog.ErrTooLarge)
+}
+
 // isFault is true of every refusal but that of a version which stands by. In a rollout
 // the old version does so for every node, and no count is any the worse.
 func isFault(refusal error) bool {

@@ -177,6 +177,9 @@ func (r *Run) reportWrite(n *node, tried []output.Tensed, result Result) {
 	for i := range min(result.Written, len(causedAt)) {
 		r.report.Outputs = append(r.report.Outputs, Written{Tensed: &tried[i], CausedAt: causedAt[i], Live: n.caughtUp})
 	}
+	if result.Written > 0 && mayShowOnlyInAppend(n.refusal) {
+		r.setRefusal(n, nil)
+	}
 	if result.Written > 0 && r.fleet.IsSingle() {
 		r.unsaved.coveredByOutput()
 	}
@@ -193,6 +196,9 @@ func (r *Run) advance(n *node, result Result) error {
 // proceed decides what a node does after an exchange with the store.
 func (r *Run) proceed(n *node, err error) error {
 	switch {
+	case mayShowOnlyInAppend(err):
+		r.parkForAppend(n, err)
+		return nil
 	case IsRefusal(err):
 		r.park(n, err)
 		return nil
