@@ -9,7 +9,8 @@ import (
 
 var errGivingWay = errors.New("the reader of a backlog gives way to appends")
 
-// GiveWay says whether the readers of a backlog must leave the store to a burst of appends.
+// GiveWay says whether the readers of a backlog in $all must pause for a burst of appends.
+// A reader that has caught up goes on, and so do a survey and a reader of the input stream.
 //
 // The outputs then get all of a busy server, and a small one does not hang. A server
 // with two cores has two pool threads, and one sleeps for as long as the filter of new
@@ -21,6 +22,7 @@ var errGivingWay = errors.New("the reader of a backlog gives way to appends")
 // server passes over other people's events it sends next to nothing, so it would read on.
 func (s *Source) GiveWay(toAppends bool) { s.givesWay.Store(toAppends) }
 
+// awaitWay returns once the burst is over.
 func (s *Source) awaitWay(ctx context.Context) error {
 	for s.givesWay.Load() {
 		if err := eventlog.Sleep(ctx, backlogInterval); err != nil {

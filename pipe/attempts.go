@@ -20,8 +20,8 @@ const (
 	// pause is retryFactor times as long as the last try took, if that is more.
 	retryInterval = 2 * time.Second
 	retryFactor   = 4
-	// A try may have been long only because the process was frozen, so the pause has a most.
-	// A standby must notice in time that its rival is dead. A loss may take a reading of all upstream to find.
+	// A try may have been long only because the process was frozen, so the pause is bounded. The first bound
+	// lets a standby notice in time that its rival is dead. The second is for a loss, whose test may read all upstream.
 	maxRetryInterval     = 4 * time.Second
 	maxLossRetryInterval = 10 * time.Minute
 )

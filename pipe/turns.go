@@ -1,13 +1,14 @@
 package pipe
 
-// A call to the store has a load from 1 to heavyLoad, and calls begin while all
-// those under way add up to less than maxLoad. So the store has 64 long appends at
+// A call to the store has a load from 1 to heavyLoad, and an append begins only while the
+// calls under way add up to less than maxLoad. So the store has 64 long appends at
 // a time, or 512 short ones, and needs about as long for either.
 const (
 	maxLoad        = 512
 	heavyLoad      = 8
 	outputsPerLoad = 4
-	// stragglers is how many appends of a burst may still be under way when it counts as over.
+	// stragglers is how many calls of a burst may still be under way when it counts as over.
+	// Without it, one node's slow stream would hold up the reading for all.
 	stragglers = 2
 )
 
@@ -38,8 +39,8 @@ func (t *turns) begin(load int, isForBacklog bool) (end func()) {
 	}
 }
 
-// noteBurst reports a burst. One begins when nodes with a backlog must wait for their turn,
-// and ends when nearly all have had it. One node's slow stream must delay no other.
+// noteBurst reports whether a burst of appends is going on. One begins when nodes
+// with a backlog must wait for their turn, and ends when nearly all have had it.
 func (t *turns) noteBurst() bool {
 	t.inBurst = len(t.backlog) > 0 || t.inBurst && t.backlogCalls > stragglers
 	return t.inBurst

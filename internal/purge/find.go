@@ -209,7 +209,7 @@ func (f *finder) findOwnStreams(ctx context.Context) error {
 	}
 	for _, stream := range streams {
 		node := streamOwner(stream)
-		if flow, isNodes := f.flows[node]; isNodes {
+		if flow, isOfNode := f.flows[node]; isOfNode {
 			isOfFlow := stream == flow.CheckpointStream() || flow.Projection().IsTargetVersion(stream)
 			if f.staysWithOtherFlow(node, stream, isOfFlow) {
 				continue

@@ -38,7 +38,8 @@ func (d *draft) close() {
 	d.output.close()
 }
 
-// run folds the entries, and publishes the output unless it gives [errNotAsWritten]. That before a bad record is published too.
+// run folds the entries, and publishes the output if they are in order and none is repeated.
+// After a bad record it publishes the output so far, and returns that record's error.
 func (d *draft) run(ctx context.Context, entries iter.Seq2[*entry, error], fold Fold) error {
 	foldErr := fold(numbered(ctx, d.whileInOrder(entries), false), d)
 	if foldErr != nil && !isBadRecord(foldErr) {

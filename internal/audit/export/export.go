@@ -90,14 +90,14 @@ type Fold func(records iter.Seq2[eventlog.Record, error], out io.Writer) error
 //
 // It calls fold once or twice, and out gets only what the last call writes. That
 // includes the output of the records before a bad one, if they are in order. An
-// ambiguous file gives none. done counts the bytes that have been read.
+// ambiguous file gives none. done counts the bytes that have been read, for a progress bar.
 func Read(ctx context.Context, file io.Reader, done *atomic.Int64, routes *junction.Table, fold Fold, out io.Writer) (Report, error) {
 	source := newSource(file, done)
 	defer source.close()
 	r := &reading{routes: routes, fold: fold, out: out}
 	err := r.foldAsWritten(ctx, source)
 	if errors.Is(err, errNotAsWritten) {
-		err = r.foldInOrder(ctx, source)
+		err = r.foldSorted(ctx, source)
 	}
 	return r.report, err
 }
@@ -131,13 +131,13 @@ func (r *reading) foldAsWritten(ctx context.Context, source *source) error {
 	err := draft.run(ctx, r.entries(ctx, source, source.close), r.fold)
 	if draft.flowed && errors.Is(err, errNotAsWritten) {
 		return eventlog.Problemf(`give every record its "stream" and "revision"`,
-			"the output of the first %d records is printed, as they name no stream, but later ones are repeated or out of order", bareRecords)
+			"outputs may have been printed already, as the first %d records name no stream, but later ones are repeated or out of order", bareRecords)
 	}
 	return err
 }
 
-// foldInOrder reads the file again and holds its entries. It folds them once their repeats and their order are known.
-func (r *reading) foldInOrder(ctx context.Context, source *source) error {
+// foldSorted reads the file again and holds its entries. It folds them once their repeats and their order are known.
+func (r *reading) foldSorted(ctx context.Context, source *source) error {
 	file, err := source.again()
 	if err != nil {
 		return err
