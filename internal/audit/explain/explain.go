@@ -180,7 +180,8 @@ func (e *explainer) open(ctx context.Context, span Span) (err error) {
 	if err != nil {
 		return err
 	}
-	_, _, e.streamEnd, err = output.ReadEnd(ctx, e.log, e.stream.Name)
+	tail, err := e.stream.ReadTail(ctx, e.log)
+	e.streamEnd = tail.Next
 	return err
 }
 

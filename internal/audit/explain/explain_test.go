@@ -243,3 +243,14 @@ func TestAnErrorNamesItsStreamOnce(t *testing.T) {
 	require.True(t, eventlog.IsBarred(err))
 	assert.Equal(t, 1, strings.Count(err.Error(), `"closed"`))
 }
+
+func TestATombstonedOutputStreamHasARemedy(t *testing.T) {
+	w := newWorld(t, statemachine.Pull)
+	require.NoError(t, w.Log.Tombstone(t.Context(), w.Output))
+	span, err := ParseSpan("now", time.Now())
+	require.NoError(t, err)
+	_, err = Explain(t.Context(), w.Log, w.fleet, w.Node, span, Options{Zone: time.UTC})
+	require.ErrorIs(t, err, eventlog.ErrTombstoned)
+	_, remedy := eventlog.Explain(err)
+	assert.Contains(t, remedy, "another --output-stream")
+}
