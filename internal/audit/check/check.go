@@ -142,7 +142,8 @@ func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	table := c.config.Fleet.Flow.Routes
-	seen, err := survey.Recent(ctx, c.log, table, c.config.Recent)
+	shared := newSharedFinder(c.log, c.config.Fleet)
+	seen, err := survey.Recent(ctx, shared, table, c.config.Recent)
 	if err != nil {
 		c.fail("routes", err)
 		return
@@ -154,6 +155,9 @@ func (c *checker) checkRoutes(ctx context.Context, counts survey.Counts) {
 			continue
 		}
 		c.tell(stepf("", "", "%6d  %s", route.Matched, describe(route.Entry)))
+	}
+	for _, step := range shared.steps() {
+		c.tell(step)
 	}
 
 	hints := seen.Hints(counts)
