@@ -63,7 +63,7 @@ func (w *world) append(stream, eventType, body string) {
 // serve runs the service with the same settings, until its status is as wanted.
 func (w *world) serve(wanted func(supervisor.Status) bool) {
 	w.t.Helper()
-	service := supervisor.New(supervisor.Config{Dial: w.store.Dial, Fleet: w.config.Fleet, Junction: w.config.Junction, Logger: slog.New(slog.DiscardHandler)})
+	service := supervisor.New(supervisor.Config{Dial: w.store.Dial, Fleet: w.config.Fleet, Start: w.config.Start, Junction: w.config.Junction, Logger: slog.New(slog.DiscardHandler)})
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(w.t.Context())
@@ -73,12 +73,6 @@ func (w *world) serve(wanted func(supervisor.Status) bool) {
 }
 
 func isRunning(status supervisor.Status) bool { return status.State == supervisor.Running }
-
-// scavengeStaging removes all but the last Staged event.
-func (w *world) scavengeStaging() {
-	require.NoError(w.t, eventlog.SetRetention(w.t.Context(), w.Log, w.Staging, eventlog.Any, eventlog.Retention{MaxCount: 1}))
-	w.store.Scavenge(w.t)
-}
 
 // account may not read $all. Only one in $ops may manage projections.
 type account struct {
@@ -177,7 +171,7 @@ func TestLostUpstreamFailsUntilItIsCorrected(t *testing.T) {
 	w.Play("SRP")
 	w.serve(isRunning)
 	w.Play("SRPSRPSRP")
-	w.scavengeStaging()
+	w.scavengeAllButLast(w.Staging)
 	w.expect(false, `^FAIL +output .* were scavenged.* correct --in-transit`)
 	require.NoError(t, junction.SetInTransit(t.Context(), w.Log, w.Node, input.Correction{}))
 	w.expect(true, `^ok +count .* 0 in transit`)
@@ -192,7 +186,7 @@ func TestWhatTheInputStreamHasKeptIsNoLoss(t *testing.T) {
 	require.NoError(t, projection.Install(t.Context(), w.Log))
 	w.Play("SRPSRPSRP")
 	require.Eventually(t, func() bool { return len(w.Records(projection.Target)) == 12 }, waitLimit, 5*time.Millisecond)
-	w.scavengeStaging()
+	w.scavengeAllButLast(w.Staging)
 	w.expect(true, `^ok +count +4 staged, 4 released`)
 	w.config.Junction = junction.Direct
 	w.expect(false, `^FAIL +output .* were scavenged`)

@@ -25,8 +25,10 @@ type counter struct {
 
 	// read is false if no node needed upstream, and caughtUp is false if time ran out.
 	read, caughtUp bool
-	pulls          int
-	unreadable     int
+	// from is where the reading began.
+	from       eventlog.Position
+	pulls      int
+	unreadable int
 	// firstUnreadable names an event whose route could not read it.
 	firstUnreadable eventlog.Locator
 }
@@ -48,11 +50,12 @@ func count(ctx context.Context, r *roster, source *junction.Source, timeout time
 	}
 
 	c.read = true
+	c.from = hindmost.Cursor.Position
 	reading, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := source.Run(reading, hindmost.Cursor, hindmost.Known(), func(steps []junction.Step) error {
 		for i := range steps {
-			if err := c.take(ctx, &steps[i]); err != nil {
+			if err := c.take(&steps[i]); err != nil {
 				return err
 			}
 		}
@@ -71,26 +74,19 @@ func (c *counter) wake(n *node) {
 	}
 }
 
-func (c *counter) take(ctx context.Context, step *junction.Step) error {
+func (c *counter) take(step *junction.Step) error {
 	for _, loss := range step.Losses {
 		for _, n := range c.concerned(loss.Node) {
-			if err := n.unlessRefusal(c.meetLoss(ctx, n, loss)); err != nil {
-				return err
-			}
+			n.meetLoss(loss)
 		}
 	}
 	for i := range step.Inputs {
 		c.dispatch(&step.Inputs[i])
 	}
-	if !step.CaughtUp {
-		return nil
+	if step.CaughtUp {
+		return errCaughtUp
 	}
-	for _, n := range c.roster.nodes {
-		if n.recomputing != nil && n.refusal == nil {
-			_ = n.unlessRefusal(n.recomputing.CaughtUp()) // It gives nothing but a refusal.
-		}
-	}
-	return errCaughtUp
+	return nil
 }
 
 // concerned returns the node with the id, if it is served, or for no id every node.
@@ -126,45 +122,15 @@ func (c *counter) nodeFor(id string) *node {
 	if start.InTransit != nil && start.Event.After(state.Cursor.Position) {
 		state = start.State()
 	}
-	n = &node{flow: flow, fold: flow.Fold(state), isNew: r.template.isNew, lacksHistory: r.template.lacksHistory}
+	n = &node{flow: flow, fold: flow.Fold(state), isNew: r.template.isNew, lacksHistory: r.template.lacksHistory, loss: r.template.loss}
 	r.nodes[id] = n
 	c.wake(n)
 	return n
 }
 
-// meetLoss does as the service does with a loss: it goes on from later saved state or a correction, or refuses.
-func (c *counter) meetLoss(ctx context.Context, n *node, loss junction.Loss) error {
-	if n.fold == nil || !loss.Before.After(n.fold.State().Cursor.Position) {
-		return nil
-	}
-	if n.inspection == nil && n.begun && loss.Node != "" && !loss.Beginning {
-		// The limit on inspections must not hide a refusal that is known to be likely.
-		if err := c.roster.inspect(ctx, n); err != nil {
-			return err
-		}
-	}
-	if n.inspection == nil {
-		n.lacksHistory = true
-		return nil
-	}
-	machine, err := c.roster.recover(ctx, n, &loss)
-	if err != nil {
-		return err
-	}
-	state := machine.Checkpoint().State
-	n.notices = append(n.notices, machine.TakeNotices()...)
-	n.lacksHistory = state.Cursor.Position == eventlog.Position{}
-	if !n.lacksHistory {
-		n.fold = n.flow.Fold(state)
-		n.recomputing = nil
-		c.wake(n)
-	}
-	return nil
-}
-
 func (c *counter) dispatch(in *input.Input) {
 	if in.Owner != "" {
-		c.begin(in.Owner)
+		c.begin(in.Owner, in.Origin)
 	}
 	switch in.Kind {
 	case input.ConsensusReached:
@@ -186,10 +152,10 @@ func (c *counter) dispatch(in *input.Input) {
 	}
 }
 
-func (c *counter) begin(id string) {
+func (c *counter) begin(id string, event eventlog.Locator) {
 	r := c.roster
 	if n := c.nodeFor(id); n != nil {
-		n.begun = true
+		n.begin(event)
 		return
 	}
 	if r.template == nil || !r.fleet.Shard.Holds(id) || len(r.unusable) >= listedNodes {

@@ -42,6 +42,10 @@ type node struct {
 	advanced bool
 	// lacksHistory is a count that began after upstream was scavenged.
 	lacksHistory bool
+	// loss is the last that the count has met, until it is known what the service would do about it.
+	loss *junction.Loss
+	// isRecovered is a node that has been recovered after a reading, and needsCount one that has yet to be counted from there.
+	isRecovered, needsCount bool
 	// outputs is how many the count has met. In a fleet it leaves out those of a node that stays idle.
 	outputs int
 }
@@ -132,12 +136,15 @@ func (r *roster) begun() []*node {
 }
 
 // inspectSome inspects the nodes that have not been, as far as the limit allows: first those that were parked or stuck.
+// The limit does not hold for one whose own streams have lost inputs, since it is likely to be refused.
 func (r *roster) inspectSome(ctx context.Context) error {
-	var suspect, others []*node
+	var bereft, suspect, others []*node
 	for _, n := range r.begun() {
 		wasParked := slices.ContainsFunc(r.checkpoints[n.flow.Routes.Node()], func(c pipe.Checkpoint) bool { return c.Parked })
 		switch {
 		case n.inspection != nil, n.refusal != nil:
+		case n.isStranded() && n.loss.Node != "":
+			bereft = append(bereft, n)
 		case wasParked, n.fold != nil && n.fold.Count().Stuck():
 			suspect = append(suspect, n)
 		default:
@@ -145,13 +152,18 @@ func (r *roster) inspectSome(ctx context.Context) error {
 		}
 	}
 	chosen := slices.Concat(suspect, others)
-	chosen = chosen[:min(len(chosen), maxInspected-r.inspected)]
+	room := max(0, maxInspected-r.inspected)
+	chosen = slices.Concat(bereft, chosen[:min(len(chosen), room)])
 	r.inspected += len(chosen)
+	return eachNode(ctx, chosen, r.inspect)
+}
 
+// eachNode does a step for several nodes at once. A refusal ends only its own node's.
+func eachNode(ctx context.Context, nodes []*node, step func(context.Context, *node) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelInspections)
-	for _, n := range chosen {
-		group.Go(func() error { return n.unlessRefusal(r.inspect(ctx, n)) })
+	for _, n := range nodes {
+		group.Go(func() error { return n.unlessRefusal(step(ctx, n)) })
 	}
 	return group.Wait()
 }
@@ -185,12 +197,19 @@ func (r *roster) inspect(ctx context.Context, n *node) error {
 		return nil
 	}
 	r.countFrom(n, found.From)
-	if found.Tail.Gone() == 0 || n.isNew {
+	if !n.mayRecompute() {
 		return nil
 	}
-	n.recomputing, err = r.recover(ctx, n, nil)
+	saved, err := r.readSaved(ctx, n, nil)
+	if err != nil {
+		return err
+	}
+	n.recomputing, err = pipe.Recover(n.flow, saved, pipe.Claim{})
 	return err
 }
+
+// mayRecompute reports whether an inspected node may have deleted outputs to account for.
+func (n *node) mayRecompute() bool { return n.inspection.Tail.Gone() > 0 && !n.isNew }
 
 func (r *roster) mayWrite(ctx context.Context, stream string) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
@@ -202,25 +221,27 @@ func (r *roster) mayWrite(ctx context.Context, stream string) error {
 	return err
 }
 
-// recover asks what the service would do with an inspected node, once it has met the loss, if there is one.
-func (r *roster) recover(ctx context.Context, n *node, loss *junction.Loss) (*pipe.Machine, error) {
+// readSaved gathers all that the service could go on from. rescues are the node's checkpoints in other fleets.
+func (r *roster) readSaved(ctx context.Context, n *node, rescues []pipe.Checkpoint) (pipe.Saved, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	id := n.flow.Routes.Node()
-	saved := pipe.Saved{Checkpoints: r.checkpoints[id], Tail: n.inspection.Tail, Start: r.starts.Of(n.flow), Loss: loss}
+	saved := pipe.Saved{Checkpoints: slices.Concat(r.checkpoints[id], rescues), Start: r.starts.Of(n.flow)}
 	if !r.fleet.IsSingle() {
 		own, err := pipe.Fleet{Flow: n.flow}.ReadCheckpoints(ctx, r.log)
 		if err != nil {
-			return nil, err
+			return pipe.Saved{}, err
 		}
 		saved.Checkpoints = slices.Concat(saved.Checkpoints, own[id])
 	}
 	correction, found, err := junction.LastInTransitSet(ctx, r.log, id, n.flow.OutputStream)
 	if err != nil && !pipe.IsRefusal(err) {
-		return nil, err
+		return pipe.Saved{}, err
 	}
 	if found {
 		saved.Correction = &correction
 	}
-	return pipe.Recover(n.flow, saved, pipe.Claim{})
+	// A running service may have stored a checkpoint that knows of more outputs than the inspection saw.
+	saved.Tail, err = n.flow.Output().ReadTail(ctx, r.log)
+	return saved, err
 }

@@ -26,11 +26,7 @@ func (c *checker) checkNodes(ctx context.Context) survey.Counts {
 		c.fail("output", err)
 		return survey.Counts{}
 	}
-	counted, err := count(ctx, r, c.source, c.config.CountFor)
-	if err == nil {
-		r.isCounted = true
-		err = r.inspectSome(ctx)
-	}
+	counted, err := r.countAll(ctx, c.source, c.config.CountFor)
 	if err != nil {
 		c.fail("count", err)
 		return survey.Counts{}
