@@ -131,6 +131,10 @@ func (l *lease) append(ctx context.Context, eventType string) error {
 		return err
 	}
 	l.next = revision + 1
+	if revision == 0 {
+		// Only the last event matters. This fails if the stream has metadata, or the account may give it none.
+		_ = eventlog.SetRetention(ctx, l.store, leasePrefix+l.projection, eventlog.NoStream, eventlog.Retention{MaxCount: 1})
+	}
 	return nil
 }
 

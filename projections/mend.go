@@ -72,6 +72,10 @@ func (d Definition) rebuild(ctx context.Context, held *lease) error {
 	if err := held.stop(ctx); err != nil {
 		return err
 	}
+	// A process that has been frozen would otherwise delete what another has rebuilt meanwhile.
+	if err := held.renew(ctx); err != nil {
+		return err
+	}
 	if err := held.store.Delete(ctx, d.Target); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/input"
@@ -127,5 +128,27 @@ func TestTheReadingOfABacklogGivesWayToABurstOfAppends(t *testing.T) {
 		defer link.mu.Unlock()
 		assert.Equal(t, nodes+1, link.appends)
 		assert.Zero(t, link.duringBacklog)
+	})
+}
+
+func TestAPlainAccountThatWaitsForItsProjectionWritesLittle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, teststore.Embedded(t))
+		w.install()
+		w.command(eventlog.Disable)
+		w.start(plain)
+		time.Sleep(10 * time.Minute)
+
+		lease := "detecting_tension_lease-" + w.Flow(pull).Projection().Name
+		written, err := w.Log.Next(t.Context(), lease)
+		require.NoError(t, err)
+		assert.LessOrEqual(t, written, uint64(40), "a few events a minute")
+		oldest, _, err := eventlog.First(w.Log.Read(t.Context(), lease, eventlog.Range{}))
+		require.NoError(t, err)
+		assert.Equal(t, written-1, oldest.Revision, "all but the last have expired")
+
+		w.command(eventlog.Enable)
+		w.Play("SRP")
+		w.Await(pull)
 	})
 }
