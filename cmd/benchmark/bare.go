@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"strings"
 
@@ -62,6 +61,9 @@ func (b *bare) signed(ctx context.Context) context.Context {
 
 // read reads the first n events of $all in the streams, and does nothing with them.
 func (b *bare) read(ctx context.Context, n int, prefixes ...string) error {
+	// Left to end the read itself, the server would first search the rest of the log for one more event.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	reading, err := streams.NewStreamsClient(b.conn).Read(b.signed(ctx), &streams.ReadReq{Options: &streams.ReadReq_Options{
 		StreamOption: &streams.ReadReq_Options_All{All: &streams.ReadReq_Options_AllOptions{AllOption: &streams.ReadReq_Options_AllOptions_Start{Start: &shared.Empty{}}}},
 		CountOption:  &streams.ReadReq_Options_Count{Count: uint64(n)},
@@ -71,18 +73,17 @@ func (b *bare) read(ctx context.Context, n int, prefixes ...string) error {
 			Window: &streams.ReadReq_Options_FilterOptions_Max{Max: 2048},
 		}},
 	}})
-	for err == nil {
-		var response *streams.ReadResp
-		response, err = reading.Recv()
+	if err != nil {
+		return err
+	}
+	for n > 0 {
+		response, err := reading.Recv()
+		if err != nil {
+			return fmt.Errorf("the bare read is %d events short: %w", n, err)
+		}
 		if response.GetEvent() != nil {
 			n--
 		}
-	}
-	if !errors.Is(err, io.EOF) {
-		return err
-	}
-	if n != 0 {
-		return fmt.Errorf("the bare read is %d events short", n)
 	}
 	return nil
 }

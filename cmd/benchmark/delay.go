@@ -34,6 +34,10 @@ func (c delayCommand) Run(ctx context.Context, b *bench) error {
 			if err := b.awaitOutputs(ctx, e); err != nil {
 				return err
 			}
+			// The service writes its backlog's outputs before its projection has gone through that backlog.
+			if err := b.awaitQuiet(ctx, time.Second); err != nil {
+				return err
+			}
 			time.Sleep(settleTime)
 			samples, err = c.sample(ctx, b, e, contender.name == limitName)
 			return err
