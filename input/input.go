@@ -86,6 +86,11 @@ func (t Trace) Bounded() Trace {
 // Proposals is how many proposals a staged or accepted input stands for.
 func (in Input) Proposals() int { return max(1, len(in.Keys)) }
 
+// IsProposalOfEveryNode reports a staged or accepted input that names no node. In a fleet, all nodes count it.
+func (in Input) IsProposalOfEveryNode() bool {
+	return in.Node == "" && (in.Kind == LocalProposalStaged || in.Kind == LocalProposalAccepted)
+}
+
 // Equal reports whether two inputs say the same, whenever their records were written.
 func (in Input) Equal(other Input) bool {
 	sameCorrection := in.Correction == other.Correction ||

@@ -12,7 +12,7 @@ var errGivingWay = errors.New("the reader of a backlog gives way to appends")
 // GiveWay says whether the readers of a backlog in $all must pause for a burst of appends.
 // A reader that has caught up goes on, and so do a survey and a reader of the input stream.
 //
-// The outputs then get all of a busy server, and a small one does not hang. A server
+// The outputs then get all of a busy server, and a small one seldom hangs. A server
 // with two cores has two pool threads, and one sleeps for as long as the filter of new
 // streams is being saved. If other reads come between two pages of a subscription, the
 // second thread can wait for a lock that only it would release, and no client is served

@@ -61,7 +61,11 @@ func (r *Run) furthest() (cursor junction.Cursor) {
 
 func (r *Run) hasUnsaved() bool {
 	u := &r.unsaved
-	return u.hasOldCheckpoint || u.hasNewFaults || len(r.lanes) > 0 && (u.inputs > 0 || u.isNew || r.furthest().Position.Commit > u.position.Commit+scanBytes)
+	if u.hasOldCheckpoint || u.hasNewFaults {
+		return true
+	}
+	hasScannedFar := r.furthest().Position.Commit > u.position.Commit+scanBytes
+	return len(r.lanes) > 0 && (u.inputs > 0 || u.isNew || hasScannedFar)
 }
 
 func (r *Run) saveIfDue() {

@@ -111,8 +111,7 @@ func (t *tracker) countInputs(report *pipe.Report) {
 // noticeIfShared tells of the first proposal that several nodes count, as the
 // default route of LocalProposalAccepted makes them do on a consensus stream that they share.
 func (t *tracker) noticeIfShared(in *input.Input) {
-	isProposal := in.Kind == input.LocalProposalStaged || in.Kind == input.LocalProposalAccepted
-	if !isProposal || in.Node != "" || len(t.nodes) < 2 || t.hasNoticedShared {
+	if len(t.nodes) < 2 || t.hasNoticedShared || !in.IsProposalOfEveryNode() {
 		return
 	}
 	t.hasNoticedShared = true

@@ -53,7 +53,7 @@ func (f *sharedFinder) watch(records iter.Seq2[eventlog.Record, error]) iter.Seq
 }
 
 func (f *sharedFinder) examine(record eventlog.Record) {
-	if !slices.ContainsFunc(f.table.Match(nil, record), isSharedProposal) {
+	if !slices.ContainsFunc(f.table.Match(nil, record), input.Input.IsProposalOfEveryNode) {
 		return
 	}
 	// No given route takes a correction, which may well be meant for every node.
@@ -67,10 +67,6 @@ func (f *sharedFinder) examine(record eventlog.Record) {
 	if _, isKnown := f.examples[route]; route >= 0 && !isKnown {
 		f.examples[route] = record.Locator()
 	}
-}
-
-func isSharedProposal(in input.Input) bool {
-	return in.Node == "" && (in.Kind == input.LocalProposalStaged || in.Kind == input.LocalProposalAccepted)
 }
 
 func namesNode(entry junction.Entry) bool {
