@@ -197,7 +197,8 @@ func (w *world) isDenied(stream string) bool {
 
 // install is `detecting-tension install`. If it fails, a status will ask for it again.
 func (w *world) install(of *settings) {
-	ctx, cancel := context.WithTimeout(w.ctx, time.Second)
+	// Like the command, it waits for longer than a dead process's lease lasts.
+	ctx, cancel := context.WithTimeout(w.ctx, 4*time.Second)
 	defer cancel()
 	// The operator makes its calls as a process does, but none goes wrong.
 	operator := &process{world: w, name: operatorName, role: guarded, alive: w.ctx, calls: map[string]uint64{}}
