@@ -112,9 +112,12 @@ func encodeSnapshot(blank page, checkpoints []Checkpoint) []eventlog.Event {
 	return events
 }
 
-func (p page) encode() eventlog.Event {
-	data, _ := json.Marshal(p) // Strings and numbers always encode.
-	return eventlog.Event{ID: uuid.New(), Type: checkpointType, JSON: true, Data: data}
+func (p page) encode() eventlog.Event { return newEvent(checkpointType, p) }
+
+// newEvent makes an event with a random id, for one of the service's own streams.
+func newEvent[Body page | startBody | listedFleet](eventType string, body Body) eventlog.Event {
+	data, _ := json.Marshal(body) // Strings and numbers always encode.
+	return eventlog.Event{ID: uuid.New(), Type: eventType, JSON: true, Data: data}
 }
 
 // decodePage reads an event of a checkpoint stream, of either format. It passes

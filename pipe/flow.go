@@ -41,6 +41,11 @@ func (f Flow) Output() output.Stream {
 	}
 }
 
+// writesTo reports whether a fleet's output stream, with {node} in its name, is this node's.
+func (f Flow) writesTo(ofFleet string) bool {
+	return junction.ForNode(ofFleet, f.Routes.Node()) == f.OutputStream
+}
+
 // Projection is the flow's JavaScript junction.
 func (f Flow) Projection() projections.Definition { return f.Routes.Projection(f.tag()) }
 

@@ -2,11 +2,8 @@ package pipe
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
-
-	"github.com/google/uuid"
 
 	"github.com/detecting-tension/detecting-tension/eventlog"
 	"github.com/detecting-tension/detecting-tension/junction"
@@ -43,8 +40,7 @@ func (l loader) list(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	data, _ := json.Marshal(listing) // Strings and numbers always encode.
-	_, err := l.log.Append(ctx, StartsStream, eventlog.Any, eventlog.Event{ID: uuid.New(), Type: fleetListedType, JSON: true, Data: data})
+	_, err := l.log.Append(ctx, StartsStream, eventlog.Any, newEvent(fleetListedType, listing))
 	if err != nil && !eventlog.IsBarred(err) {
 		return fmt.Errorf("listing the fleet in %q: %w", StartsStream, err)
 	}
@@ -83,9 +79,7 @@ func (s Starts) ReadRescues(ctx context.Context, log eventlog.Reader, own Fleet,
 	return rescues, nil
 }
 
-func (f listedFleet) couldServe(node Stranded) bool {
-	return junction.ForNode(f.OutputStream, node.Flow.Routes.Node()) == node.Flow.OutputStream
-}
+func (f listedFleet) couldServe(node Stranded) bool { return node.Flow.writesTo(f.OutputStream) }
 
 // isPast reports whether the checkpoint is of a node that was served, with its stream in sight, until after the loss.
 func (c Checkpoint) isPast(loss junction.Loss) bool {

@@ -7,10 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/google/uuid"
-
 	"github.com/detecting-tension/detecting-tension/eventlog"
-	"github.com/detecting-tension/detecting-tension/junction"
 	"github.com/detecting-tension/detecting-tension/output"
 )
 
@@ -135,7 +132,7 @@ func (s Starts) Of(flow Flow) Start {
 	first := s.ofNode[flow.OutputStream]
 	for template, start := range s.ofAllNodes {
 		isEarlier := first == Start{} || first.Event.After(start.Event.Position)
-		if isEarlier && junction.ForNode(template, flow.Routes.Node()) == flow.OutputStream {
+		if isEarlier && flow.writesTo(template) {
 			first = start
 		}
 	}
@@ -176,8 +173,7 @@ func appendStarts(ctx context.Context, log eventlog.Appender, eventType string, 
 		for _, started := range part {
 			flow := started.flow
 			body := startBody{Format: startFormat, OutputStream: flow.OutputStream, AllNodes: flow.Routes.Fleet(), InTransit: inTransit, Deleted: started.deleted}
-			data, _ := json.Marshal(body) // Strings and numbers always encode.
-			events = append(events, eventlog.Event{ID: uuid.New(), Type: eventType, JSON: true, Data: data})
+			events = append(events, newEvent(eventType, body))
 		}
 		bounded, cancel := context.WithTimeout(ctx, writeTimeout)
 		_, err := log.Append(bounded, StartsStream, eventlog.Any, events...)
